@@ -1,0 +1,43 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
+
+.PHONY: demo test lint format check-install clean
+
+demo: $(VENV)/.installed
+	$(BIN)/gpupart demo
+
+test: $(VENV)/.test-tools
+	$(BIN)/pytest -n auto $(ARGS)
+
+lint: $(VENV)/.lint-tools
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+format: $(VENV)/.lint-tools
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+check-install: $(VENV)/.lint-tools
+	PYTHON=$(abspath $(BIN))/python hack/check-install
+
+clean:
+	rm -rf $(VENV) build dist
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) install -c constraints.txt -e .
+	touch $@
+
+# The tests also run the amdsmi of ROCm 6, whose numbering and reload differ from ROCm 7's.
+$(VENV)/.test-tools: $(VENV)/.installed
+	$(PIP) install -c constraints.txt -e '.[test]'
+	$(PIP) install --upgrade --no-deps --target $(VENV)/amdsmi-6 amdsmi==6.3.3
+	touch $@
+
+$(VENV)/.lint-tools: $(VENV)/.installed
+	$(PIP) install -c constraints.txt -e '.[lint]'
+	touch $@

@@ -1,0 +1,186 @@
+"""What a machine's GPUs are and hold, as their drivers report it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Literal
+
+from gpupart.model.wording import ranges
+
+Vendor = Literal["nvidia", "amd"]
+Problem = Literal["no-driver", "not-ready", "lost", "missing"]
+
+VENDOR_NAMES: dict[Vendor, str] = {"nvidia": "NVIDIA", "amd": "AMD"}
+COMPUTE_MODES = ("SPX", "DPX", "TPX", "QPX", "CPX")
+MEMORY_MODES = ("NPS1", "NPS2", "NPS3", "NPS4", "NPS6", "NPS8")
+#: Partitions per GPU. CPX has one for each XCC.
+SPLITS = {"SPX": 1, "DPX": 2, "TPX": 3, "QPX": 4}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Device:
+    """Which GPU this is. `index` counts in PCI order within the vendor."""
+
+    vendor: Vendor
+    index: int
+    address: str
+    pci_id: str
+    name: str = ""
+    uuid: str = ""
+
+    @property
+    def label(self) -> str:
+        return f"GPU {self.index} ({self.address})"
+
+    def identity(self, **changes: Any) -> dict[str, Any]:
+        """These fields alone, to describe the same GPU as another kind of Device."""
+        return {field.name: getattr(self, field.name) for field in fields(Device)} | changes
+
+
+@dataclass(frozen=True)
+class MigProfile:
+    """A kind of GPU instance that one GPU offers. `size` and `starts` count memory slices."""
+
+    name: str
+    slices: int
+    memory_mib: int
+    max_count: int
+    size: int
+    starts: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class ComputeInstance:
+    id: int
+    slices: int
+
+
+@dataclass(frozen=True)
+class Instance:
+    """A GPU instance. Its compute instances are the devices that workloads see."""
+
+    profile: str
+    start: int
+    size: int
+    id: int
+    compute: tuple[ComputeInstance, ...]
+    #: Multiprocessors that a full-width compute instance leaves out, having been made with a lesser profile.
+    idle_multiprocessors: int = 0
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        return tuple(sorted((each.slices for each in self.compute), reverse=True))
+
+
+@dataclass(frozen=True, kw_only=True)
+class NvidiaGpu(Device):
+    kind: ClassVar[str] = "mig"
+
+    mig_enabled: bool = False
+    mig_pending: bool = False
+    #: Ampere: a new MIG mode takes effect at a reset.
+    mode_needs_reset: bool = False
+    #: Empty while MIG is off on an old driver.
+    profiles: tuple[MigProfile, ...] = ()
+    instances: tuple[Instance, ...] = ()
+
+
+@dataclass(frozen=True)
+class ModePair:
+    compute: str
+    memory: str
+
+    def __str__(self) -> str:
+        return f"{self.compute}/{self.memory}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class AmdGpu(Device):
+    kind: ClassVar[str] = "modes"
+
+    compute: str
+    memory: str
+    pairs: tuple[ModePair, ...]
+    xccs: int
+    #: The KFD nodes counted for this GPU.
+    partitions: int
+    #: GPUs with the same hive share one memory mode. Empty for a GPU on its own.
+    hive: str = ""
+    #: Why the memory mode cannot be changed, if it cannot.
+    memory_fixed: str = ""
+    #: A memory mode that gpupart asked for and that the next driver reload will bring in.
+    memory_pending: str = ""
+    #: The compute mode that a module parameter forces whenever the driver loads.
+    forced_compute: str = ""
+    #: Other DRM drivers, if their devices took numbers that this GPU's partitions need.
+    crowded_by: tuple[str, ...] = ()
+
+    def partitions_in(self, compute: str) -> int:
+        return SPLITS.get(compute, self.xccs)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FixedGpu(Device):
+    """A healthy GPU that cannot be partitioned here."""
+
+    kind: ClassVar[str] = "fixed"
+
+    driver: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fault(Device):
+    """A GPU that cannot be read."""
+
+    problem: Problem
+    reason: str
+
+
+Gpu = NvidiaGpu | AmdGpu | FixedGpu
+
+
+@dataclass(frozen=True)
+class Inventory:
+    gpus: tuple[Gpu, ...] = ()
+    faults: tuple[Fault, ...] = ()
+
+    @classmethod
+    def of(cls, devices: Iterable[Gpu | Fault]) -> "Inventory":
+        listed = list(devices)
+        return cls(
+            tuple(each for each in listed if not isinstance(each, Fault)),
+            tuple(each for each in listed if isinstance(each, Fault)),
+        )
+
+    @property
+    def devices(self) -> list[Gpu | Fault]:
+        everything: list[Gpu | Fault] = [*self.gpus, *self.faults]
+        return sorted(everything, key=lambda each: (each.vendor != "nvidia", each.index))
+
+    def at(self, address: str) -> Gpu | None:
+        return next((gpu for gpu in self.gpus if gpu.address == address), None)
+
+    def label(self, addresses: Iterable[str]) -> str:
+        wanted = set(addresses)
+        return label_all([each for each in self.devices if each.address in wanted]) or ", ".join(sorted(wanted))
+
+
+def label_all(devices: Iterable[Device]) -> str:
+    """`GPU 3 (0000:19:00.0)` for one, `GPUs 0-7` for several."""
+    listed = list(devices)
+    if len(listed) == 1:
+        return listed[0].label
+    vendors = [vendor for vendor in VENDOR_NAMES if any(each.vendor == vendor for each in listed)]
+    return " and ".join(
+        (f"{VENDOR_NAMES[vendor]} " if len(vendors) > 1 else "")
+        + f"GPUs {ranges(each.index for each in listed if each.vendor == vendor)}"
+        for vendor in vendors
+    )
+
+
+def by_message(pairs: Iterable[tuple[Device, str]]) -> list[str]:
+    """One line for each distinct message, led by the GPUs that it is about."""
+    groups: dict[str, list[Device]] = {}
+    for device, message in dict.fromkeys(pairs):
+        groups.setdefault(message, []).append(device)
+    return [f"{label_all(devices)}: {message}" for message, devices in groups.items()]

@@ -1,0 +1,31 @@
+"""Phrases that messages share."""
+
+from collections.abc import Iterable
+from itertools import groupby
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def ranges(numbers: Iterable[int]) -> str:
+    """0, 1, 2, 5 as `0-2,5`."""
+    runs = (
+        [number for _, number in run]
+        for _, run in groupby(enumerate(sorted(set(numbers))), lambda pair: pair[1] - pair[0])
+    )
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def quote(text: str) -> str:
+    """Somebody's text, short enough for a message and with its control characters escaped."""
+    return repr(text if len(text) <= 80 else text[:77] + "...")
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """` Did you mean 'x'?`, or nothing if no choice is close."""
+    from difflib import get_close_matches
+
+    by_lower = {choice.lower(): choice for choice in choices}
+    close = get_close_matches(word.lower()[:80], by_lower, n=1, cutoff=0.7)
+    return f" Did you mean {quote(by_lower[close[0]])}?" if close else ""
