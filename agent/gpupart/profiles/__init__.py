@@ -1,0 +1,1 @@
+"""What the operator wants: profile files, built-in names and spelt-out layouts."""

@@ -1,0 +1,46 @@
+"""Profiles that need no file: the built-in names, and layouts spelt out."""
+
+import re
+from collections.abc import Iterable
+
+from gpupart.model.errors import BadInput
+from gpupart.model.inventory import AmdGpu, Inventory, NvidiaGpu
+from gpupart.model.wording import quote, suggest
+from gpupart.profiles.instances import NAMED_LAYOUTS, MigList, parse_layout
+from gpupart.profiles.rules import AmdModes, Profile, Rule, parse_compute, parse_memory
+
+UNMANAGED = Profile("unmanaged", ())
+
+
+def builtin(text: str, other_names: Iterable[str] = ()) -> Profile:
+    """`other_names` are only suggested, if `text` turns out to mean nothing."""
+    name = text.strip()
+    word = name.lower()
+    if word == UNMANAGED.name:
+        return UNMANAGED
+    if pair := re.fullmatch(r"([a-z]+)[_/-](nps\d*)", word):
+        return Profile(name, (Rule(AmdModes(parse_compute(pair[1]), parse_memory(pair[2]))),))
+    if word in NAMED_LAYOUTS or re.match(r"[,_\s]*(all-)?(mig[ -]?)?\d+[gc]", word):
+        layout = parse_layout(name)
+        spelt_out = isinstance(layout, MigList) and layout.instances
+        return Profile(name, (Rule(layout),), "spelt out" if spelt_out else "built in")
+    if word.endswith((".yaml", ".yml", ".json")):
+        raise BadInput(f"{quote(name)} looks like a file, not a profile's name. Pass a file with -f.")
+    close = suggest(name, [*other_names, *NAMED_LAYOUTS, UNMANAGED.name, "all-1g", "cpx_nps4", "spx_nps1"])
+    raise BadInput(
+        f"there is no profile named {quote(name)}.{close} "
+        "`gpupart profiles` lists the names; a layout such as 3g,2g,1g,1g works too."
+    )
+
+
+def builtins_for(inventory: Inventory) -> list[Profile]:
+    """The built-in names that mean something on these GPUs, spelt so that a label can hold them."""
+    names = [UNMANAGED.name]
+    for gpu in inventory.gpus:
+        if isinstance(gpu, NvidiaGpu):
+            names += [*NAMED_LAYOUTS, *(f"all-{each.name.replace('+', '.')}" for each in gpu.profiles)]
+        elif isinstance(gpu, AmdGpu):
+            names += [f"{pair.compute}_{pair.memory}".lower() for pair in gpu.pairs]
+    if not inventory.gpus:
+        names += [*NAMED_LAYOUTS, "all-1g", "spx_nps1", "cpx_nps4"]
+    return [builtin(name) for name in dict.fromkeys(names)]

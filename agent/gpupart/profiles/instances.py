@@ -1,0 +1,137 @@
+"""MIG instance names, and the layouts made of them."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gpupart.model.errors import BadInput
+from gpupart.model.wording import quote
+
+MAX_INSTANCES = 64
+
+_NAME = re.compile(
+    r"""(?:mig[ -]?)?
+        (?:(?P<compute>[1-9])c\.)?
+        (?P<slices>[1-9])g
+        (?:\.(?P<gb>[1-9]\d{0,3})gb)?
+        (?P<suffix>[+-][a-z]+(?:\.[a-z]+)*|\.(?:me\.all|me|gfx))?
+        (?:@(?P<start>\d{1,2}))?""",
+    re.VERBOSE | re.ASCII,
+)
+
+
+@dataclass(frozen=True)
+class InstanceName:
+    """`[1c.]3g[.40gb][+me][@4]`. Without `gb`, each GPU picks its profile with the least memory."""
+
+    slices: int
+    gb: int | None = None
+    suffix: str = ""
+    #: The width of a compute instance that shares its GPU instance with others.
+    compute: int | None = None
+    start: int | None = None
+
+    @classmethod
+    def match(cls, text: str) -> "InstanceName | None":
+        found = _NAME.fullmatch(text.strip().lower())
+        if not found:
+            return None
+        slices = int(found["slices"])
+        compute, gb, start = (int(found[key]) if found[key] else None for key in ("compute", "gb", "start"))
+        suffix = re.sub(r"^\.", "+", found["suffix"] or "")  # a label value cannot hold a plus sign
+        return cls(slices, gb, suffix, None if compute == slices else compute, start)
+
+    @classmethod
+    def parse(cls, text: str) -> "InstanceName":
+        if not text.strip():
+            raise BadInput("the layout has an empty entry. Remove it, or the stray separator.")
+        name = cls.match(text)
+        if name is None:
+            raise BadInput(
+                f"{quote(text.strip())} is not a MIG instance name. Write it like 1g, 1g.10gb, 1g.10gb+me, "
+                "1c.3g.40gb or 3g.40gb@4; `gpupart profiles` lists what each GPU offers."
+            )
+        if name.compute and name.compute > name.slices:
+            raise BadInput(f"{name} is wider than its GPU instance. Use at most {name.slices}c.")
+        return name
+
+    def __str__(self) -> str:
+        return "".join(
+            (
+                f"{self.compute}c." if self.compute else "",
+                f"{self.slices}g",
+                f".{self.gb}gb" if self.gb else "",
+                self.suffix,
+                "" if self.start is None else f"@{self.start}",
+            )
+        )
+
+
+@dataclass(frozen=True)
+class MigOff:
+    def __str__(self) -> str:
+        return "off"
+
+
+@dataclass(frozen=True)
+class MigList:
+    """These instances, created in this order. An empty list is MIG on with none."""
+
+    instances: tuple[InstanceName, ...] = ()
+
+    def __post_init__(self) -> None:
+        if len(self.instances) > MAX_INSTANCES:
+            raise BadInput(
+                f"the layout lists {len(self.instances)} instances, far more than any GPU holds. List those of one GPU."
+            )
+
+    @classmethod
+    def parse(cls, names: Iterable[str]) -> "MigList":
+        return cls(tuple(InstanceName.parse(name) for name in names))
+
+    def __str__(self) -> str:
+        return ",".join(map(str, self.instances)) or "all-enabled"
+
+
+@dataclass(frozen=True)
+class MigFill:
+    """As many of one instance as the GPU holds."""
+
+    instance: InstanceName
+
+    def __str__(self) -> str:
+        return f"all-{self.instance}"
+
+
+@dataclass(frozen=True)
+class MigBalanced:
+    def __str__(self) -> str:
+        return "all-balanced"
+
+
+Mig = MigOff | MigList | MigFill | MigBalanced
+
+NAMED_LAYOUTS: dict[str, Mig] = {"all-disabled": MigOff(), "all-enabled": MigList(), "all-balanced": MigBalanced()}
+
+
+def parse_layout(text: str) -> Mig:
+    """A built-in MIG name, or instance names joined by `,` or `_`."""
+    word = text.strip().lower()
+    if word in NAMED_LAYOUTS:
+        return NAMED_LAYOUTS[word]
+    if not word.startswith("all-"):
+        return MigList.parse(re.split("[,_]", text))
+    instance = InstanceName.parse(word.removeprefix("all-"))
+    if instance.start is not None:
+        raise BadInput(f"{quote(word)} fills the GPU, so it cannot be pinned. Remove @{instance.start}.")
+    return MigFill(instance)
+
+
+def parse_mig(text: str) -> Mig:
+    """A layout, or one of YAML's ways to say off and on."""
+    word = text.strip().lower()
+    if word in ("off", "false", "no", "disabled"):
+        return MigOff()
+    if word in ("on", "true", "yes", "enabled"):
+        return MigList()
+    return parse_layout(text)

@@ -1,0 +1,99 @@
+"""The profiles that a run can name: those in files first, then the built-in ones."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gpupart.model.errors import BadInput
+from gpupart.model.wording import quote
+from gpupart.profiles.builtin import builtin
+from gpupart.profiles.rules import Profile
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+@dataclass
+class Library:
+    #: An invalid profile is kept as its error, which is raised only if it is asked for.
+    entries: dict[str, Profile | BadInput] = field(default_factory=dict)
+    #: Files that could not be read at all.
+    faults: list[BadInput] = field(default_factory=list)
+    #: The names defined by files that were passed, as opposed to found in the folder.
+    given: list[str] = field(default_factory=list)
+
+    @classmethod
+    def load(cls, folder: Path, files: Iterable[str] = ()) -> "Library":
+        """`-` among the files is standard input."""
+        library = cls()
+        try:
+            found = sorted(folder.iterdir()) if folder.exists() else []
+        except OSError as error:
+            found = []
+            library.faults.append(BadInput(f"cannot list {folder}: {error.strerror}. Make it a readable folder."))
+        for path in found:
+            if path.suffix.lower() in _SUFFIXES and not path.name.startswith("."):
+                library._add_file(str(path))
+        for file in dict.fromkeys(files):
+            library.given += library._add_file(file)
+        return library
+
+    def find(self, name: str | None) -> Profile:
+        """Without a name, the only profile in the given files."""
+        # An unreadable file might define any name, even a built-in one, so no answer would be certain.
+        if self.faults:
+            raise self.faults[0]
+        if name is None:
+            if len(set(self.given)) != 1:
+                choices = f"one of {', '.join(self.given)}" if self.given else "see `gpupart profiles`"
+                raise BadInput(f"name a profile: {choices}.")
+            name = self.given[0]
+        entry = self.entries.get(name.strip()) or builtin(name, self.entries)
+        if isinstance(entry, BadInput):
+            raise entry
+        return entry
+
+    @property
+    def profiles(self) -> list[Profile]:
+        return [entry for entry in self.entries.values() if isinstance(entry, Profile)]
+
+    @property
+    def errors(self) -> list[BadInput]:
+        return [*self.faults, *(entry for entry in self.entries.values() if isinstance(entry, BadInput))]
+
+    def _add_file(self, file: str) -> list[str]:
+        try:
+            entries = list(_read(file))
+        except BadInput as error:
+            self.faults.append(error)
+            return []
+        for name, entry in entries:
+            self.entries[name] = _agree(self.entries.get(name, entry), entry)
+        return [name for name, _ in entries]
+
+
+def _agree(first: Profile | BadInput, second: Profile | BadInput) -> Profile | BadInput:
+    if isinstance(first, BadInput) or first == second:
+        return first
+    if isinstance(second, BadInput):
+        return second
+    return BadInput(
+        f"{second.origin}: profile {quote(second.name)} is defined differently at {first.origin}. Rename or remove one."
+    )
+
+
+def _read(file: str) -> Iterator[tuple[str, Profile | BadInput]]:
+    # A boot from the saved profile reads no file, and need not load YAML.
+    from gpupart.profiles.native import read_native
+    from gpupart.profiles.nodes import read_documents
+
+    try:
+        if file == "-":
+            documents = read_documents(sys.stdin.buffer, "<stdin>")
+        else:
+            with open(file, "rb") as stream:
+                documents = read_documents(stream, file)
+    except OSError as error:
+        raise BadInput(f"cannot read {file}: {error.strerror}. Check the path and its permissions.") from None
+    for document in documents:
+        yield from read_native(document)

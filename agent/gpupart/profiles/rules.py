@@ -1,0 +1,112 @@
+"""A profile: an ordered list of rules, of which the last to match a GPU decides it."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from gpupart.model.codec import decode
+from gpupart.model.errors import BadInput
+from gpupart.model.inventory import COMPUTE_MODES, MEMORY_MODES, Device, Vendor
+from gpupart.model.wording import quote
+from gpupart.profiles.instances import Mig, MigList, parse_mig
+from gpupart.profiles.selectors import words
+
+
+@dataclass(frozen=True)
+class AmdModes:
+    compute: str
+    #: None keeps the present mode.
+    memory: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.compute}/{self.memory}" if self.memory else self.compute
+
+
+def parse_compute(text: str) -> str:
+    return _one_of(text, "compute", COMPUTE_MODES)
+
+
+def parse_memory(text: str) -> str:
+    return _one_of(text, "memory", MEMORY_MODES)
+
+
+def _one_of(text: str, kind: str, modes: tuple[str, ...]) -> str:
+    mode = text.strip().upper()
+    if mode not in modes:
+        raise BadInput(f"{quote(text)} is not a {kind} mode. Use one of {', '.join(modes)}.")
+    return mode
+
+
+@dataclass(frozen=True)
+class Rule:
+    wants: Mig | AmdModes
+    #: Indices, PCI addresses and UUIDs. Empty means all.
+    gpus: tuple[str, ...] = ()
+    excluded: tuple[str, ...] = ()
+    models: tuple[str, ...] = ()
+
+    @property
+    def vendor(self) -> Vendor:
+        return "amd" if isinstance(self.wants, AmdModes) else "nvidia"
+
+    def matches(self, device: Device) -> bool:
+        keys = keys_of(device)
+        return (
+            device.vendor == self.vendor
+            and (not self.gpus or not keys.isdisjoint(self.gpus))
+            and keys.isdisjoint(self.excluded)
+            and (not self.models or any(_is_model(device, model) for model in self.models))
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        """The canonical form, which is hashed and saved. A key at its default is left out, so that a key
+        added by a later release changes no hash."""
+        selectors = {"gpus": self.gpus, "except": self.excluded, "model": self.models}
+        document: dict[str, Any] = {key: list(value) for key, value in selectors.items() if value}
+        if isinstance(self.wants, AmdModes):
+            memory = {"memory": self.wants.memory} if self.wants.memory else {}
+            return document | {"compute": self.wants.compute} | memory
+        if isinstance(self.wants, MigList):
+            return document | {"mig": [str(name) for name in self.wants.instances]}
+        return document | {"mig": str(self.wants)}
+
+    @classmethod
+    def from_json(cls, data: Any) -> "Rule":
+        if not isinstance(data, dict):
+            raise ValueError("a rule is not an object")
+        wants: Mig | AmdModes
+        if isinstance(data.get("mig"), str):
+            wants = parse_mig(data["mig"])
+        elif "mig" in data:
+            wants = MigList.parse(decode(list[str], data["mig"]))
+        else:
+            memory = parse_memory(decode(str, data["memory"])) if "memory" in data else None
+            wants = AmdModes(parse_compute(decode(str, data.get("compute"))), memory)
+        return cls(wants, *(tuple(decode(list[str], data.get(key, []))) for key in ("gpus", "except", "model")))
+
+
+def keys_of(device: Device) -> set[str]:
+    return {str(device.index), device.address, device.uuid.lower()}
+
+
+def _is_model(device: Device, model: str) -> bool:
+    # A GPU that cannot be read has no name. It counts as a match, so that it is reported and not passed over.
+    return not device.name or model == device.pci_id or f" {model} " in f" {words(device.name)} "
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    #: Empty only for `unmanaged`.
+    rules: tuple[Rule, ...]
+    #: Where it was defined, for messages.
+    origin: str = field(default="built in", compare=False)
+
+    @property
+    def hash(self) -> str:
+        canonical = json.dumps([rule.to_json() for rule in self.rules], sort_keys=True, separators=(",", ":"))
+        return hashlib.sha256(canonical.encode()).hexdigest()[:16]
+
+    def rule_for(self, device: Device) -> Rule | None:
+        return next((rule for rule in reversed(self.rules) if rule.matches(device)), None)

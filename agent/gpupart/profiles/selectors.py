@@ -1,0 +1,51 @@
+"""The words that pick GPUs, each brought to one spelling."""
+
+import re
+from collections.abc import Iterable
+
+from gpupart.model.errors import BadInput
+from gpupart.model.wording import quote
+
+_INDICES = re.compile(r"(\d{1,3})(?:\s*-\s*(\d{1,3}))?", re.ASCII)
+_ADDRESS = re.compile(r"(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])")
+_UUID = re.compile(r"gpu-[0-9a-f][0-9a-f-]{7,35}")
+_PCI_ID = re.compile(r"(?:0x|10de:|1002:)([0-9a-f]{4})(?:10de|1002)?")
+
+
+def parse_gpus(text: str) -> list[str]:
+    """Indices, ranges, PCI addresses and UUIDs, joined by commas. Ranges come back as their indices."""
+    return [key for word in text.split(",") for key in _parse_gpu(word.strip().lower())]
+
+
+def _parse_gpu(word: str) -> list[str]:
+    if found := _INDICES.fullmatch(word):
+        first, last = int(found[1]), int(found[2] or found[1])
+        if first > last:
+            raise BadInput(f"the range {word} runs backwards. Write {last}-{first}.")
+        return [str(index) for index in range(first, last + 1)]
+    if found := _ADDRESS.fullmatch(word):
+        return [f"{int(found[1] or '0', 16):04x}:{found[2]}"]
+    if _UUID.fullmatch(word):
+        return [word]
+    raise BadInput(
+        f"{quote(word)} does not name a GPU. Use an index, a range such as 0-3, a PCI address such as "
+        "0000:10:00.0, or a UUID such as GPU-1a2b3c4d-..."
+    )
+
+
+def parse_model(text: str) -> str:
+    """Words of a product name, or a PCI device id, in lower case."""
+    found = _PCI_ID.fullmatch(text.strip().lower())
+    model = found[1] if found else words(text)
+    if not model:
+        raise BadInput(f"{quote(text)} does not name a model. Use a word such as H100, or a PCI id such as 2330.")
+    return model
+
+
+def words(text: str) -> str:
+    return " ".join(re.findall("[a-z0-9]+", text.lower()))
+
+
+def in_order(keys: Iterable[str]) -> tuple[str, ...]:
+    """Without duplicates, and with indices first, so that equal sets hash alike."""
+    return tuple(sorted(set(keys), key=lambda key: (len(key), key)))
