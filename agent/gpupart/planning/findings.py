@@ -1,0 +1,48 @@
+"""What is amiss with GPUs although their modes and instances read as they should."""
+
+from collections.abc import Iterator
+
+from gpupart.model.inventory import AmdGpu, Gpu, Inventory, NvidiaGpu, by_message
+from gpupart.planning.target import Target
+
+
+def miscounts(inventory: Inventory, target: Target | None = None) -> list[str]:
+    """GPUs, of the target if given, whose KFD nodes do not bear out their compute mode, for no harmless reason."""
+    return by_message(
+        (gpu, f"{_shortfall(gpu)} Look for amdgpu errors in `dmesg`.")
+        for gpu in inventory.gpus
+        if isinstance(gpu, AmdGpu) and (not target or target.at(gpu.address)) and _shortfall(gpu) and not gpu.crowded_by
+    )
+
+
+def warnings(inventory: Inventory) -> list[str]:
+    return by_message((gpu, warning) for gpu in inventory.gpus for warning in _warnings(gpu))
+
+
+def _shortfall(gpu: AmdGpu) -> str:
+    expected = gpu.partitions_in(gpu.compute)
+    if gpu.partitions == expected:
+        return ""
+    return f"{gpu.compute} should give {expected} partitions, and the kernel shows {gpu.partitions}."
+
+
+def _warnings(gpu: Gpu) -> Iterator[str]:
+    if isinstance(gpu, NvidiaGpu):
+        for each in gpu.instances:
+            if each.idle_multiprocessors:
+                yield (
+                    f"{each.profile}@{each.start} leaves {each.idle_multiprocessors} multiprocessors idle. "
+                    "It gets them when gpupart next creates it."
+                )
+    elif isinstance(gpu, AmdGpu):
+        if gpu.crowded_by:
+            drivers = " and ".join(gpu.crowded_by)
+            yield (
+                f"{_shortfall(gpu)} This kernel allows 64 DRM devices, and {drivers} took a place. "
+                f"Blacklist {drivers} and reboot to get them all."
+            )
+        if gpu.memory_pending:
+            yield (
+                f"a request for {gpu.memory_pending} is pending and cannot be cancelled. "
+                "The next reload of amdgpu brings it in; a reboot should drop it."
+            )

@@ -1,0 +1,84 @@
+"""The planner for NVIDIA MIG."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+
+from gpupart.model.holder import Holder
+from gpupart.model.inventory import Instance, NvidiaGpu
+from gpupart.planning.mig_layout import wanted_instances
+from gpupart.planning.placement import place
+from gpupart.planning.steps import (
+    CreateCompute,
+    CreateInstance,
+    DestroyCompute,
+    DestroyInstance,
+    ResetGpus,
+    SetMigMode,
+    Stages,
+    Step,
+)
+from gpupart.planning.target import GpuTarget, MigTarget
+from gpupart.profiles.instances import Mig, MigList, MigOff
+
+
+def resolve_mig(gpu: NvidiaGpu, layout: Mig, saved: GpuTarget | None, holders: Collection[Holder]) -> MigTarget:
+    if isinstance(layout, MigOff) or layout == MigList():
+        return MigTarget(gpu.address, gpu.uuid, enabled=layout == MigList())
+    if not gpu.profiles:
+        return MigTarget(gpu.address, gpu.uuid, enabled=True, instances=None)
+    remembered = saved.instances if isinstance(saved, MigTarget) and saved.uuid == gpu.uuid else None
+    busy = {each.start for each in holders if each.gpu == gpu.address and each.start is not None}
+    placed = place(gpu.profiles, wanted_instances(gpu.profiles, layout), gpu.instances, busy, remembered or ())
+    return MigTarget(gpu.address, gpu.uuid, enabled=True, instances=placed)
+
+
+def plan_mig(pairs: Sequence[tuple[NvidiaGpu, MigTarget]], holders: Collection[Holder]) -> Stages:
+    # GPUs whose layout is still unchecked go first, so that nothing is destroyed for an impossible profile.
+    unchecked = [pair for pair in pairs if pair[1].instances is None]
+    checked = [pair for pair in pairs if pair[1].instances is not None]
+    instances = [step for gpu, target in checked if target.enabled for step in _instances(gpu, target, holders)]
+    return [*_modes(unchecked), *_modes(checked), instances]
+
+
+def _modes(pairs: Sequence[tuple[NvidiaGpu, MigTarget]]) -> Stages:
+    changes: list[Step] = []
+    resets = []
+    for gpu, target in pairs:
+        differs = gpu.mig_enabled != target.enabled
+        if differs:
+            changes += [DestroyInstance(gpu.address, each.profile, each.start) for each in gpu.instances]
+        # Where the mode is right and the pending one is not, this cancels a change that a reset would bring.
+        if gpu.mig_pending != target.enabled or (differs and not gpu.mode_needs_reset):
+            changes.append(SetMigMode(gpu.address, target.enabled))
+        if differs and gpu.mode_needs_reset:
+            resets.append(gpu.address)
+    return [changes, [ResetGpus(tuple(resets))] if resets else []]
+
+
+def _instances(gpu: NvidiaGpu, target: MigTarget, holders: Collection[Holder]) -> Iterator[Step]:
+    wanted = {(each.profile, each.start): each for each in target.instances or ()}
+    present = {(each.profile, each.start): each for each in gpu.instances}
+    yield from (DestroyInstance(gpu.address, *key) for key in present if key not in wanted)
+    for key, placed in wanted.items():
+        if key in present:
+            yield from _compute(gpu, present[key], placed.compute, holders)
+        else:
+            yield CreateInstance(gpu.address, placed)
+
+
+def _compute(
+    gpu: NvidiaGpu, instance: Instance, widths: tuple[int, ...], holders: Collection[Holder]
+) -> Iterator[Step]:
+    busy = {each.compute for each in holders if (each.gpu, each.start) == (gpu.address, instance.start)}
+    missing, surplus = Counter(widths), []
+    for each in sorted(instance.compute, key=lambda each: each.id not in busy):
+        if missing[each.slices]:
+            missing[each.slices] -= 1
+        else:
+            surplus.append(each)
+    # The driver places compute instances itself, and the gaps between kept ones may not fit a wide one.
+    if any(width > 1 for width in missing.elements()):
+        missing, surplus = Counter(widths), list(instance.compute)
+    yield from (DestroyCompute(gpu.address, instance.profile, instance.start, each.id) for each in surplus)
+    if missing.total():
+        yield CreateCompute(gpu.address, instance.profile, instance.start, tuple(missing.elements()))

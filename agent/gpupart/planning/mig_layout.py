@@ -1,0 +1,81 @@
+"""From the names in a layout to the GPU instances that they mean on one GPU."""
+
+from dataclasses import dataclass, replace
+
+from gpupart.model.errors import Impossible
+from gpupart.model.inventory import MigProfile
+from gpupart.planning.placement import Offer, Wanted, compute_slices, most_that_fit
+from gpupart.profiles.instances import InstanceName, MigBalanced, MigFill, MigList
+
+
+def wanted_instances(offer: Offer, layout: MigList | MigFill | MigBalanced) -> list[Wanted]:
+    if isinstance(layout, MigFill):
+        profile = _profile(offer, layout.instance)
+        width = _width(profile, layout.instance)
+        return [Wanted(profile, (width,) * (profile.slices // width))] * most_that_fit(offer, profile)
+    if isinstance(layout, MigBalanced):
+        sizes = (3, 2, 1, 1) if compute_slices(offer) >= 7 else (2, 1, 1)
+        layout = MigList(tuple(InstanceName(size) for size in sizes))
+    return _pack(offer, layout.instances)
+
+
+def _profile(offer: Offer, name: InstanceName) -> MigProfile:
+    def is_meant(profile: MigProfile) -> bool:
+        own = InstanceName.match(profile.name)
+        if own is None:
+            return False
+        return (own.slices, own.suffix) == (name.slices, name.suffix) and name.gb in (None, own.gb)
+
+    found = min(filter(is_meant, offer), key=lambda profile: profile.memory_mib, default=None)
+    if found is None:
+        plain = replace(name, compute=None, start=None)
+        raise Impossible(f"there is no {plain} instance. The GPU offers {', '.join(p.name for p in offer)}.")
+    return found
+
+
+def _width(profile: MigProfile, name: InstanceName) -> int:
+    # NVML lists compute profiles only for an instance that exists, which is too late to refuse. On every MIG
+    # GPU a part is at most half of its instance, rounded up; the backend checks again with the driver.
+    widest = (profile.slices + 1) // 2
+    if name.compute and name.compute > widest:
+        parts = ", ".join(f"{width}c" for width in range(1, widest + 1))
+        raise Impossible(f"{profile.name} has no {name.compute}c compute instance. It splits into {parts}.")
+    return name.compute or profile.slices
+
+
+@dataclass
+class _Filling:
+    position: int
+    wanted: Wanted
+
+    def takes(self, part: Wanted) -> bool:
+        mine = self.wanted
+        return (
+            mine.profile == part.profile
+            and part.pin in (None, mine.pin)
+            and sum(mine.compute + part.compute) <= mine.profile.slices
+        )
+
+    def add(self, position: int, part: Wanted) -> None:
+        self.position = min(self.position, position)
+        widths = sorted(self.wanted.compute + part.compute, reverse=True)
+        self.wanted = replace(self.wanted, compute=tuple(widths))
+
+
+def _pack(offer: Offer, names: tuple[InstanceName, ...]) -> list[Wanted]:
+    """Split compute instances share as few GPU instances as they can, each listed where its first part is."""
+    parts = []
+    for name in names:
+        profile = _profile(offer, name)
+        parts.append(Wanted(profile, (_width(profile, name),), name.start))
+
+    def pinned_then_widest(entry: tuple[int, Wanted]) -> tuple[bool, int, int]:
+        return entry[1].pin is None, -entry[1].compute[0], entry[1].pin or 0
+
+    fillings: list[_Filling] = []
+    for position, part in sorted(enumerate(parts), key=pinned_then_widest):
+        if home := next((filling for filling in fillings if filling.takes(part)), None):
+            home.add(position, part)
+        else:
+            fillings.append(_Filling(position, part))
+    return [filling.wanted for filling in sorted(fillings, key=lambda filling: filling.position)]

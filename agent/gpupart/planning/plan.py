@@ -1,0 +1,73 @@
+"""From what the GPUs hold to the steps that reach a target."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from gpupart.model.holder import Holder
+from gpupart.model.inventory import AmdGpu, FixedGpu, Inventory, NvidiaGpu
+from gpupart.planning.amd import plan_amd
+from gpupart.planning.mig import plan_mig
+from gpupart.planning.steps import (
+    DestroyCompute,
+    DestroyInstance,
+    Disruption,
+    ResetGpus,
+    SetComputeMode,
+    SetMemoryMode,
+    SetMigMode,
+    Step,
+)
+from gpupart.planning.target import MigTarget, Target
+
+
+@dataclass(frozen=True)
+class Plan:
+    #: The engine performs the first stage, reads the hardware and plans again. Later stages are a forecast:
+    #: a reset or a compute mode may turn out not to be needed.
+    stages: tuple[tuple[Step, ...], ...] = ()
+    disrupts: tuple[Disruption, ...] = ()
+    #: False while an old driver keeps some instances unknown.
+    complete: bool = True
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return tuple(step for stage in self.stages for step in stage)
+
+    @property
+    def gpus(self) -> set[str]:
+        return {gpu for step in self.steps for gpu in step.gpus}
+
+    def blockers(self, holders: Collection[Holder]) -> tuple[Holder, ...]:
+        return tuple(holder for holder in holders if any(each.is_blocked_by(holder) for each in self.disrupts))
+
+
+def plan(inventory: Inventory, target: Target, holders: Collection[Holder] = ()) -> Plan:
+    """`holders` only decide which of two equal compute instances is kept."""
+    mig = [
+        (gpu, wanted)
+        for gpu in inventory.gpus
+        if isinstance(gpu, NvidiaGpu) and isinstance(wanted := target.at(gpu.address), MigTarget)
+    ]
+    amd = [gpu for gpu in inventory.gpus if isinstance(gpu, AmdGpu)]
+    stages = tuple(tuple(stage) for stage in (*plan_mig(mig, holders), *plan_amd(amd, target)) if stage)
+    disrupts = dict.fromkeys(each for stage in stages for step in stage for each in _disrupts(step, inventory))
+    return Plan(stages, tuple(disrupts), all(wanted.instances is not None for _, wanted in mig))
+
+
+def _disrupts(step: Step, inventory: Inventory) -> Iterator[Disruption]:
+    match step:
+        case DestroyInstance():
+            yield Disruption(step.gpu, "instance", step.start)
+        case DestroyCompute():
+            yield Disruption(step.gpu, "instance", step.start, step.id)
+        case SetMigMode():
+            gpu = inventory.at(step.gpu)
+            if isinstance(gpu, NvidiaGpu) and gpu.mig_enabled != step.enabled:
+                yield Disruption(step.gpu, "mode")
+        case SetComputeMode():
+            yield Disruption(step.gpu, "mode")
+        case ResetGpus():
+            yield from (Disruption(address, "reset") for address in step.gpus)
+        case SetMemoryMode():
+            others = [gpu.address for gpu in inventory.gpus if isinstance(gpu, FixedGpu) and gpu.driver == "amdgpu"]
+            yield from (Disruption(address, "reset") for address in (*step.gpus, *others))

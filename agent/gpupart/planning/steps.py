@@ -1,0 +1,145 @@
+"""The changes that a backend can make, and what they disturb."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from gpupart.model.holder import Holder
+from gpupart.planning.target import Placed
+
+
+@dataclass(frozen=True)
+class _OnOneGpu:
+    gpu: str
+
+    @property
+    def gpus(self) -> tuple[str, ...]:
+        return (self.gpu,)
+
+
+@dataclass(frozen=True)
+class SetMigMode(_OnOneGpu):
+    kind: ClassVar[str] = "set-mig-mode"
+    enabled: bool
+
+    def __str__(self) -> str:
+        return f"turn MIG {'on' if self.enabled else 'off'}"
+
+
+@dataclass(frozen=True)
+class ResetGpus:
+    kind: ClassVar[str] = "reset"
+    gpus: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return "reset, to bring in the MIG mode"
+
+
+@dataclass(frozen=True)
+class CreateInstance(_OnOneGpu):
+    kind: ClassVar[str] = "create-instance"
+    instance: Placed
+
+    def __str__(self) -> str:
+        return f"create {self.instance.profile}@{self.instance.start}"
+
+
+@dataclass(frozen=True)
+class DestroyInstance(_OnOneGpu):
+    kind: ClassVar[str] = "destroy-instance"
+    profile: str
+    start: int
+
+    def __str__(self) -> str:
+        return f"destroy {self.profile}@{self.start}"
+
+
+@dataclass(frozen=True)
+class CreateCompute(_OnOneGpu):
+    kind: ClassVar[str] = "create-compute"
+    profile: str
+    start: int
+    compute: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return f"create {'+'.join(f'{width}c' for width in self.compute)} in {self.profile}@{self.start}"
+
+
+@dataclass(frozen=True)
+class DestroyCompute(_OnOneGpu):
+    kind: ClassVar[str] = "destroy-compute"
+    profile: str
+    start: int
+    id: int
+
+    def __str__(self) -> str:
+        return f"destroy compute instance {self.id} in {self.profile}@{self.start}"
+
+
+@dataclass(frozen=True)
+class SetComputeMode(_OnOneGpu):
+    kind: ClassVar[str] = "set-compute-mode"
+    compute: str
+
+    def __str__(self) -> str:
+        return f"set compute mode {self.compute}"
+
+
+@dataclass(frozen=True)
+class MemoryRequest:
+    """One hive's new memory mode."""
+
+    gpus: tuple[str, ...]
+    memory: str
+
+
+@dataclass(frozen=True)
+class SetMemoryMode:
+    """Requests and the one reload that brings them in. `gpus` are all that the reload resets."""
+
+    kind: ClassVar[str] = "set-memory-mode"
+    gpus: tuple[str, ...]
+    requests: tuple[MemoryRequest, ...]
+
+    def __str__(self) -> str:
+        modes = " and ".join(dict.fromkeys(request.memory for request in self.requests))
+        return f"set memory mode {modes} and reload amdgpu"
+
+
+@dataclass(frozen=True)
+class LoadDriver:
+    """The second half of a reload that was cut short."""
+
+    kind: ClassVar[str] = "load-driver"
+    gpus: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return "load amdgpu again"
+
+
+MigStep = SetMigMode | ResetGpus | CreateInstance | DestroyInstance | CreateCompute | DestroyCompute
+AmdStep = SetComputeMode | SetMemoryMode | LoadDriver
+Step = MigStep | AmdStep
+Stages = list[list[Step]]
+
+
+@dataclass(frozen=True)
+class Disruption:
+    """What a plan takes away: an instance, a GPU's mode, or the GPU itself for a reset or a driver reload."""
+
+    gpu: str
+    scope: Literal["instance", "mode", "reset"]
+    start: int | None = None
+    #: Set if only this compute instance goes.
+    compute: int | None = None
+
+    def is_blocked_by(self, holder: Holder) -> bool:
+        if holder.gpu != self.gpu:
+            return False
+        if self.scope != "instance":
+            return self.scope == "reset" or holder.hold != "driver"
+        # A workload whose instance is unknown might be on this one.
+        return (
+            holder.hold == "workload"
+            and holder.start in (None, self.start)
+            and (self.compute is None or holder.compute in (None, self.compute))
+        )

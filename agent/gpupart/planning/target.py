@@ -1,0 +1,68 @@
+"""What each GPU should hold, with nothing left to choose."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from gpupart.model.inventory import AmdGpu, Fault, Inventory, NvidiaGpu
+
+
+@dataclass(frozen=True)
+class Placed:
+    """A GPU instance in its memory slices, and the widths of its compute instances, widest first."""
+
+    profile: str
+    start: int
+    size: int
+    compute: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class MigTarget:
+    kind: ClassVar[str] = "mig"
+
+    address: str
+    uuid: str
+    enabled: bool
+    #: In the order of creation. None until an old driver lists its profiles, which it does once MIG is on.
+    instances: tuple[Placed, ...] | None = ()
+
+
+@dataclass(frozen=True)
+class AmdTarget:
+    kind: ClassVar[str] = "modes"
+
+    address: str
+    compute: str
+    memory: str
+
+
+GpuTarget = MigTarget | AmdTarget
+
+
+@dataclass(frozen=True)
+class Target:
+    gpus: tuple[GpuTarget, ...] = ()
+    #: GPUs that the profile covers and that cannot be read.
+    faults: tuple[Fault, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    def at(self, address: str) -> GpuTarget | None:
+        return next((gpu for gpu in self.gpus if gpu.address == address), None)
+
+    def without(self, addresses: Collection[str]) -> "Target":
+        return replace(self, gpus=tuple(gpu for gpu in self.gpus if gpu.address not in addresses))
+
+
+def held_by(gpu: NvidiaGpu | AmdGpu) -> GpuTarget:
+    """The target that this GPU meets as it is."""
+    if isinstance(gpu, AmdGpu):
+        return AmdTarget(gpu.address, gpu.compute, gpu.memory)
+    placed = tuple(Placed(each.profile, each.start, each.size, each.widths) for each in gpu.instances)
+    return MigTarget(gpu.address, gpu.uuid, gpu.mig_enabled, placed)
+
+
+def snapshot(inventory: Inventory, addresses: Collection[str]) -> tuple[GpuTarget, ...]:
+    return tuple(
+        held_by(gpu) for gpu in inventory.gpus if gpu.address in addresses and isinstance(gpu, NvidiaGpu | AmdGpu)
+    )
