@@ -1,0 +1,1 @@
+"""Reads and changes GPUs. Decides nothing."""

@@ -1,0 +1,1 @@
+"""AMD Instinct partition modes, through sysfs and modprobe, or amdsmi."""

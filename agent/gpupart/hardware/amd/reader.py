@@ -1,0 +1,167 @@
+"""AMD GPUs as sysfs shows them, which needs no ROCm on the host."""
+
+import errno
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+
+from gpupart.hardware import pci
+from gpupart.hardware.amd import kfd, module
+from gpupart.hardware.machine import Machine, peek
+from gpupart.model.inventory import (
+    COMPUTE_MODES,
+    MEMORY_MODES,
+    SPLITS,
+    AmdGpu,
+    Fault,
+    FixedGpu,
+    Gpu,
+    Inventory,
+    ModePair,
+)
+
+_DRM_DEVICE_LIMIT = 64
+#: Only for `model:` and for output, where a board gives no product name.
+_NAMES = {
+    "74a0": "MI300A",
+    "74a1": "MI300X",
+    "74a2": "MI308X",
+    "74a5": "MI325X",
+    "74a8": "MI308X HF",
+    "74a9": "MI300X HF",
+    "75a0": "MI350X",
+    "75a3": "MI355X",
+}
+
+
+class SysfsReader:
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._files = machine.files
+        self._queried: dict[str, tuple[ModePair, ...]] = {}
+
+    def observe(self) -> Inventory:
+        devices = [gpu for gpu in pci.scan(self._files) if gpu.vendor == "amd"]
+        nodes = kfd.nodes_by_address(self._files) if devices else {}
+        found = [gpu.taken() or self._read(gpu, nodes.get(gpu.address, [])) for gpu in devices]
+        return Inventory.of(self._explain_shortfall(found))
+
+    def _read(self, device: pci.PciGpu, nodes: list[kfd.KfdNode]) -> Gpu | Fault:
+        if not device.driver:
+            return device.unbound()
+        files, path = self._files, f"{pci.DEVICES}/{device.address}"
+        known = f"AMD Instinct {_NAMES[device.pci_id]}" if device.pci_id in _NAMES else f"AMD GPU {device.pci_id}"
+        serial = peek(files, f"{path}/unique_id")
+        identity = device.identity(name=peek(files, f"{path}/product_name") or known, uuid=serial and f"GPU-{serial}")
+
+        def fixed(reason: str) -> FixedGpu:
+            return FixedGpu(**identity, driver=device.driver, reason=reason)
+
+        def not_ready(cause: str) -> Fault:
+            return Fault(**identity, problem="not-ready", reason=f"{cause}. Look for amdgpu errors in `dmesg`.")
+
+        present = files.names(path)
+        if "current_compute_partition" not in present:
+            # The driver's link appears when its probe begins, and these files only as it ends.
+            if device.pci_id in _NAMES and not nodes:
+                return not_ready("amdgpu has not finished starting it")
+            return fixed(f"{identity['name']} has no partition modes here. In a virtual machine the host sets them.")
+        try:
+            compute = files.read(f"{path}/current_compute_partition").strip()
+            if "available_compute_partition" not in present:
+                return fixed(f"it is an SR-IOV virtual function, in {compute}. Change its modes on the host.")
+            usable = _modes(files.read(f"{path}/available_compute_partition"), COMPUTE_MODES)
+            if not usable:
+                return fixed(f"{identity['name']} has no partition modes.")
+            memory = files.read(f"{path}/current_memory_partition").strip()
+        except OSError as error:
+            return not_ready("it is being reset" if error.errno == errno.EPERM else f"sysfs says: {error.strerror}")
+        memories = _modes(peek(files, f"{path}/available_memory_partition"), MEMORY_MODES)
+        computes = _modes(peek(files, f"{path}/compute_partition_config/supported_xcp_configs"), COMPUTE_MODES)
+        # Nodes can be missing. A GPU is split, short of CPX, only so far that each part has two XCCs.
+        xccs = max(sum(node.xccs for node in nodes), *(2 * SPLITS.get(mode, 0) for mode in (*computes, *usable)))
+        pairs = self._query_pairs(path, computes) if len(memories) > 1 else ()
+        return AmdGpu(
+            **identity,
+            compute=compute,
+            memory=memory,
+            pairs=pairs or _likely_pairs(usable, computes, memory, memories, compute),
+            xccs=xccs,
+            partitions=len(nodes),
+            hive=next((f"{node.hive:x}" for node in nodes if node.hive), ""),
+            memory_fixed=self._why_not_reloadable if len(memories) > 1 else _READ_ONLY,
+            forced_compute=module.forced_compute(self._machine),
+        )
+
+    def _query_pairs(self, path: str, computes: list[str]) -> tuple[ModePair, ...]:
+        """Asks the driver which memory modes suit each compute mode. Only root can.
+
+        Writing `xcp_config` selects what the files beside it describe, and leaves the hardware untouched.
+        """
+        folder = f"{path}/compute_partition_config"
+        if computes and path not in self._queried:
+            with suppress(OSError):
+                selected = self._files.read(f"{folder}/xcp_config").strip()
+                pairs: list[ModePair] = []
+                for mode in sorted(computes, key=lambda mode: mode == selected):  # ends with it as it was
+                    self._files.write(f"{folder}/xcp_config", mode)
+                    memories = _modes(self._files.read(f"{folder}/supported_nps_configs"), MEMORY_MODES)
+                    if self._files.read(f"{folder}/xcp_config").strip() != mode:
+                        return ()  # someone else is asking too
+                    pairs += (ModePair(mode, memory) for memory in memories)
+                self._queried[path] = _in_order(pairs)
+        return self._queried.get(path, ())
+
+    @cached_property
+    def _why_not_reloadable(self) -> str:
+        return module.why_not_reloadable(self._machine)
+
+    def _explain_shortfall(self, found: list[Gpu | Fault]) -> list[Gpu | Fault]:
+        """Older kernels have 64 DRM devices in all, and a BMC's display takes one before the last partition."""
+        short = [
+            gpu for gpu in found if isinstance(gpu, AmdGpu) and 0 < gpu.partitions < gpu.partitions_in(gpu.compute)
+        ]
+        if not short:
+            return found
+        cards = [name for name in self._files.names("/sys/class/drm") if name.removeprefix("card").isdigit()]
+        drivers = [pci.driver_of(self._files, f"/sys/class/drm/{card}/device") for card in cards]
+        others = [driver for driver in drivers if driver and not driver.startswith("amdgpu")]
+        missing = sum(gpu.partitions_in(gpu.compute) - gpu.partitions for gpu in short)
+        if len(cards) < _DRM_DEVICE_LIMIT or missing > len(others):
+            return found
+        names = tuple(dict.fromkeys(others))
+        return [replace(gpu, crowded_by=names) if isinstance(gpu, AmdGpu) and gpu in short else gpu for gpu in found]
+
+
+_READ_ONLY = (
+    "this GPU or kernel has it read-only. Set it in the BIOS (MI300A), or install the driver of ROCm 6.3 or later; "
+    "or leave `memory` out of the profile."
+)
+
+
+def _modes(text: str, known: tuple[str, ...]) -> list[str]:
+    listed = {word.strip() for word in text.split(",")}
+    return [mode for mode in known if mode in listed]
+
+
+def _likely_pairs(
+    usable: list[str], computes: list[str], memory: str, memories: list[str], compute: str
+) -> tuple[ModePair, ...]:
+    """Where the driver cannot be asked: a compute partition never spans memory partitions.
+
+    A newer driver lists as usable only the compute modes that suit the present memory mode, and is believed.
+    """
+
+    def suits(mode: str, nps: str) -> bool:
+        # CPX and NPS2 go together on some chips only; NPS4 means three ranges on the chip that has TPX.
+        return nps == "NPS1" or mode in {"NPS2": ("DPX",), "NPS4": ("TPX", "QPX", "CPX")}.get(nps, ("CPX",))
+
+    now = [ModePair(mode, memory) for mode in usable if computes or mode == compute or suits(mode, memory)]
+    later = [
+        ModePair(mode, nps) for mode in computes or usable for nps in memories if nps != memory and suits(mode, nps)
+    ]
+    return _in_order(now + later)
+
+
+def _in_order(pairs: list[ModePair]) -> tuple[ModePair, ...]:
+    return tuple(sorted(pairs, key=lambda pair: (pair.memory, COMPUTE_MODES.index(pair.compute))))

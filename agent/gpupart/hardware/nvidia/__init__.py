@@ -1,0 +1,1 @@
+"""NVIDIA MIG, through pynvml."""

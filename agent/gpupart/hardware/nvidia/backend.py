@@ -1,0 +1,143 @@
+"""The Backend for NVIDIA GPUs."""
+
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from gpupart.hardware import pci
+from gpupart.hardware.backend import Software
+from gpupart.hardware.machine import Machine
+from gpupart.hardware.nvidia.device import NvmlDevice
+from gpupart.hardware.nvidia.errors import change_error, read_problem
+from gpupart.hardware.nvidia.holders import find_holders
+from gpupart.model.errors import RebootRequired
+from gpupart.model.holder import Holder
+from gpupart.model.inventory import Fault, Gpu, Inventory, NvidiaGpu
+from gpupart.planning.steps import (
+    CreateCompute,
+    CreateInstance,
+    DestroyCompute,
+    DestroyInstance,
+    ResetGpus,
+    SetMigMode,
+    Step,
+)
+
+
+class NvidiaBackend:
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._is_open = False
+        self._devices: dict[str, NvmlDevice] = {}
+        self._seen = Inventory()
+
+    def observe(self) -> Inventory:
+        if any(fault.problem in ("no-driver", "not-ready") for fault in self._seen.faults):
+            self.close()  # a session knows only the GPUs that were ready when it began
+        everything = pci.scan(self._machine.files)
+        gpus = [gpu for gpu in everything if gpu.vendor == "nvidia"] if everything else self._ask_the_driver()
+        self._seen = Inventory.of(gpu.taken() or self._read(gpu) for gpu in gpus)
+        return self._seen
+
+    def holders(self) -> tuple[Holder, ...]:
+        devices = []
+        for gpu in self._seen.gpus:
+            if isinstance(gpu, NvidiaGpu):
+                with suppress(self._nvml.NVMLError):
+                    devices.append(self._device(gpu.address))
+        return find_holders(self._machine.files, devices) if devices else ()
+
+    def perform(self, step: Step) -> None:
+        try:
+            self._perform(step)
+        except self._nvml.NVMLError as error:
+            raise change_error(self._nvml, error) from None
+
+    def software(self) -> tuple[Software, ...]:
+        if not self._seen.devices:
+            return ()
+        try:
+            found = [Software("NVIDIA driver and NVML", self._session().nvmlSystemGetDriverVersion())]
+        except self._nvml.NVMLError as error:
+            found = [Software("NVIDIA driver and NVML", problem=read_problem(self._nvml, error)[1])]
+        if any(isinstance(gpu, NvidiaGpu) and gpu.mode_needs_reset for gpu in self._seen.gpus):
+            listing = self._machine.run(["nvidia-smi", "-L"])
+            problem = f"{listing.complaint}. Install it: without it, a change of MIG mode needs a reboot."
+            found.append(Software("nvidia-smi", problem="" if listing.ok else problem))
+        return tuple(found)
+
+    def close(self) -> None:
+        self._devices.clear()
+        if self._is_open:
+            self._is_open = False
+            with suppress(self._nvml.NVMLError):
+                self._nvml.nvmlShutdown()
+
+    @cached_property
+    def _nvml(self) -> Any:
+        return self._machine.nvml()
+
+    def _session(self) -> Any:
+        if not self._is_open:
+            self._nvml.nvmlInit()
+            self._is_open = True
+        return self._nvml
+
+    def _device(self, address: str) -> NvmlDevice:
+        if address not in self._devices:
+            self._devices[address] = NvmlDevice(self._session(), address)
+        return self._devices[address]
+
+    def _ask_the_driver(self) -> list[pci.PciGpu]:
+        """Some sandboxes pass a GPU through without showing the PCI bus."""
+        found = {}
+        with suppress(self._nvml.NVMLError):
+            nvml = self._session()
+            for index in range(nvml.nvmlDeviceGetCount()):
+                info = nvml.nvmlDeviceGetPciInfo(nvml.nvmlDeviceGetHandleByIndex(index))
+                found[f"{info.domain:04x}:{info.bus:02x}:{info.device:02x}.0"] = f"{info.pciDeviceId >> 16:04x}"
+        return [
+            pci.PciGpu(vendor="nvidia", index=index, address=address, pci_id=found[address], driver="nvidia")
+            for index, address in enumerate(sorted(found))
+        ]
+
+    def _read(self, gpu: pci.PciGpu) -> Gpu | Fault:
+        try:
+            return self._device(gpu.address).read(gpu)
+        except self._nvml.NVMLError as error:
+            self._devices.pop(gpu.address, None)
+            problem, reason = read_problem(self._nvml, error)
+            return Fault(**gpu.identity(), problem=problem, reason=reason)
+
+    def _perform(self, step: Step) -> None:
+        if isinstance(step, ResetGpus):
+            return self._reset(step.gpus)
+        device = self._device(step.gpus[0])
+        match step:
+            case SetMigMode():
+                self._set_mode(device, step.enabled)
+            case CreateInstance(instance=placed):
+                device.create_compute(device.create(placed.profile, placed.start), placed.compute)
+            case DestroyInstance():
+                device.destroy(device.find(step.profile, step.start))
+            case CreateCompute():
+                device.create_compute(device.find(step.profile, step.start), step.compute)
+            case DestroyCompute():
+                device.destroy_compute(device.find(step.profile, step.start), step.id)
+            case _:
+                raise TypeError(f"not a step for an NVIDIA GPU: {step!r}")
+        return None
+
+    def _set_mode(self, device: NvmlDevice, enabled: bool) -> None:
+        # pynvml returns this second status instead of raising it. Even a success proves nothing until read back.
+        activation = self._nvml.nvmlDeviceSetMigMode(device.handle, int(enabled))
+        del self._devices[device.address]  # the minor number and the listed profiles may have changed
+        device = self._device(device.address)
+        if activation and device.mode()[0] != enabled and not device.mode_needs_reset():
+            raise self._nvml.NVMLError(activation)
+
+    def _reset(self, addresses: tuple[str, ...]) -> None:
+        self.close()  # our own session would count as a client
+        reset = self._machine.run(["nvidia-smi", "-r", "-i", ",".join(addresses)])
+        if not reset.ok:
+            raise RebootRequired(f"nvidia-smi refused ({reset.complaint}). The mode is pending: reboot the machine.")

@@ -1,0 +1,37 @@
+"""All of a machine's GPUs behind one Backend."""
+
+from dataclasses import dataclass
+
+from gpupart.hardware.amd.backend import AmdBackend, Interface
+from gpupart.hardware.backend import Backend, Software
+from gpupart.hardware.machine import Machine
+from gpupart.hardware.nvidia.backend import NvidiaBackend
+from gpupart.model.holder import Holder
+from gpupart.model.inventory import Inventory
+from gpupart.planning.steps import MigStep, Step
+
+
+@dataclass(frozen=True)
+class Vendors:
+    nvidia: Backend
+    amd: Backend
+
+    @classmethod
+    def open(cls, machine: Machine, amd_interface: Interface, reload_wait: float) -> "Vendors":
+        return cls(NvidiaBackend(machine), AmdBackend(machine, amd_interface, reload_wait))
+
+    def observe(self) -> Inventory:
+        return Inventory.of([*self.nvidia.observe().devices, *self.amd.observe().devices])
+
+    def holders(self) -> tuple[Holder, ...]:
+        return self.nvidia.holders() + self.amd.holders()
+
+    def perform(self, step: Step) -> None:
+        (self.nvidia if isinstance(step, MigStep) else self.amd).perform(step)
+
+    def software(self) -> tuple[Software, ...]:
+        return self.nvidia.software() + self.amd.software()
+
+    def close(self) -> None:
+        self.nvidia.close()
+        self.amd.close()
