@@ -1,0 +1,1 @@
+"""The engine on one machine: its worker, state, settings and boot."""

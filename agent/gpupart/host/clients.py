@@ -1,0 +1,77 @@
+"""The host's GPU services: stopped for a change that needs it, and started again on every way out."""
+
+from collections.abc import Collection
+
+from gpupart.host.session import Preview, Session
+from gpupart.host.settings import PERSISTENCE_UNIT, Settings
+from gpupart.host.systemd import Systemd
+from gpupart.model.errors import Busy, GpupartError
+from gpupart.model.holder import Holder
+from gpupart.model.inventory import Inventory, by_message
+
+
+def services_to_stop(preview: Preview, settings: Settings) -> list[str]:
+    """Of the configured ones, in their order. They may not be running."""
+    wanted: list[str] = []
+    for vendor, configured in (("nvidia", settings.nvidia.services), ("amd", settings.amd.services)):
+        addresses = {gpu.address for gpu in preview.inventory.gpus if gpu.vendor == vendor}
+        disrupted = [each for each in preview.plan.disrupts if each.gpu in addresses]
+        if any(each.scope != "instance" for each in disrupted):
+            needed = set(configured)
+        else:  # a monitor with the GPU open can pin an instance without running on it
+            touched = {each.gpu for each in disrupted}
+            needed = {each.unit for each in preview.holders if each.gpu in touched and each.hold == "open-file"}
+        needed -= {PERSISTENCE_UNIT}
+        needed |= {each.unit for each in preview.blockers if each.gpu in addresses}
+        wanted += [unit for unit in configured if unit in needed]
+    return list(dict.fromkeys(wanted))
+
+
+def immovable(preview: Preview, settings: Settings) -> tuple[Holder, ...]:
+    """The holders that would still block the plan once our services are stopped."""
+    stoppable = services_to_stop(preview, settings)
+    return tuple(holder for holder in preview.blockers if holder.unit not in stoppable)
+
+
+def busy_error(inventory: Inventory, blockers: Collection[Holder]) -> Busy:
+    lines = by_message(
+        (gpu, f"in use by {holder}. {remedy_for(holder, gpu.vendor)}")
+        for holder in blockers
+        if (gpu := inventory.at(holder.gpu))
+    )
+    return Busy("\n".join(lines))
+
+
+def remedy_for(holder: Holder, vendor: str) -> str:
+    if holder.pid is None:
+        return f"Unload it with `modprobe -r {holder.command}`, and blacklist it to keep boots clear of it."
+    if holder.pod:
+        return "Evict the pod, or drain the node."
+    if holder.unit.endswith(".service"):
+        return f"Stop the unit, or list it under `{vendor}.services` in the settings."
+    return "Stop the process."
+
+
+def stop_services(session: Session, preview: Preview) -> bool:
+    """Whether any was running."""
+    systemd = Systemd(session.machine, session.settings.timeout)
+    running = systemd.running(services_to_stop(preview, session.settings))
+    session.record(stopped=tuple(dict.fromkeys((*session.journal.stopped, *running))))
+    for unit in running:
+        session.stop.check()
+        session.progress.note(f"stopping {unit}")
+        if not (done := systemd.stop(unit)).ok:
+            raise GpupartError(f"cannot stop {unit}: {done.complaint}. See `systemctl status {unit}`.")
+    return bool(running)
+
+
+def start_services(session: Session) -> list[str]:
+    """Those in the journal, whichever run stopped them. Returns warnings; the next run tries those again."""
+    systemd, left, warnings = Systemd(session.machine, session.settings.timeout), [], []
+    for unit in reversed(session.journal.stopped):
+        session.progress.note(f"starting {unit}")
+        if not (done := systemd.start(unit)).ok:
+            left.append(unit)
+            warnings.append(f"cannot start {unit} again: {done.complaint}. Run `systemctl start {unit}`.")
+    session.record(stopped=tuple(reversed(left)))
+    return warnings

@@ -1,0 +1,55 @@
+"""After a MIG change: the device nodes and CDI specs through which containers reach the new instances."""
+
+from collections.abc import Iterator
+
+from gpupart.hardware.machine import NOT_FOUND, Files, Machine
+from gpupart.host.settings import Settings
+from gpupart.host.systemd import Systemd
+
+_CAPABILITIES = "/proc/driver/nvidia/capabilities"
+_REFRESH_UNIT = "nvidia-cdi-refresh.service"
+_REFRESHED_SPEC = "/var/run/cdi/nvidia.yaml"
+
+
+def refresh(machine: Machine, settings: Settings) -> Iterator[str]:
+    """Yields a warning for each part that fails."""
+    yield from _device_nodes(machine, settings.timeout)
+    if settings.nvidia.cdi:
+        yield from _cdi_specs(machine, settings.timeout)
+
+
+def _device_nodes(machine: Machine, timeout: float) -> Iterator[str]:
+    for gpu in machine.files.names(_CAPABILITIES):
+        if paths := list(_access_files(machine.files, f"{_CAPABILITIES}/{gpu}/mig")):
+            done = machine.run(["nvidia-modprobe", *(word for path in paths for word in ("-f", path))], timeout)
+            is_last = done.code == NOT_FOUND
+            if is_last:  # slower, as it opens the driver, but it makes the nodes of every GPU
+                done = machine.run(["nvidia-smi"], timeout)
+            if not done.ok:
+                yield f"cannot create the MIG device nodes in /dev/nvidia-caps: {done.complaint}. Run `nvidia-smi`."
+            if is_last or not done.ok:
+                return
+
+
+def _access_files(files: Files, folder: str) -> Iterator[str]:
+    for name in files.names(folder):
+        if name.startswith(("gi", "ci")):
+            yield f"{folder}/{name}/access"
+            yield from _access_files(files, f"{folder}/{name}")
+
+
+def _cdi_specs(machine: Machine, timeout: float) -> Iterator[str]:
+    folders = ("/etc/cdi", "/var/run/cdi")
+    specs = [
+        f"{d}/{name}" for d in folders for name in machine.files.names(d) if name in ("nvidia.yaml", "nvidia.json")
+    ]
+    systemd = Systemd(machine, timeout)
+    # The toolkit's own service knows the options that its spec was made with.
+    units = systemd.units([_REFRESH_UNIT]) if _REFRESHED_SPEC in specs else None
+    for spec in specs:
+        if spec == _REFRESHED_SPEC and units and units[_REFRESH_UNIT].is_installed:
+            done = systemd.restart(_REFRESH_UNIT)
+        else:
+            done = machine.run(["nvidia-ctk", "cdi", "generate", f"--output={spec}"], timeout)
+        if not done.ok:
+            yield f"{spec} lists the old devices: {done.complaint}. Run `nvidia-ctk cdi generate --output={spec}`."

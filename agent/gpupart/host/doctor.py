@@ -1,0 +1,179 @@
+"""`gpupart doctor`: will this host come back partitioned? It changes nothing."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from gpupart.hardware.pci import DRIVERS
+from gpupart.host import boot
+from gpupart.host.clients import remedy_for
+from gpupart.host.host import Host
+from gpupart.host.records import Journal, Saved
+from gpupart.host.rivals import RIVAL_UNITS, find_rivals
+from gpupart.host.session import Session, doing
+from gpupart.host.settings import KUBELET_UNITS, Settings
+from gpupart.host.sources import profile_from, sources
+from gpupart.host.state import Record
+from gpupart.host.systemd import Systemd, Unit
+from gpupart.model.errors import GpupartError
+from gpupart.model.inventory import VENDOR_NAMES, AmdGpu, FixedGpu, by_message
+from gpupart.model.result import Result
+from gpupart.model.wording import count, quote
+from gpupart.planning import findings
+from gpupart.planning.plan import plan
+from gpupart.planning.resolve import no_gpus
+
+BOOT_UNIT = "gpupart-boot.service"
+
+
+@dataclass(frozen=True)
+class Check:
+    topic: str
+    status: Literal["ok", "warning", "problem"]
+    #: For a warning or a problem, ends with the remedy.
+    message: str
+
+
+def examine(host: Host, environ: Mapping[str, str]) -> list[Check]:
+    checks: list[Check] = []
+
+    def read(kind: type[Record]) -> Record | None:
+        try:
+            return host.state.read(kind)
+        except GpupartError as error:
+            checks.append(Check("state", "problem", str(error)))
+            return None
+
+    try:
+        settings = host.settings()
+    except GpupartError as error:
+        settings = host.with_overrides(Settings())
+        checks.append(Check("settings", "problem", str(error)))
+    session = Session(host, settings, read(Saved), read(Journal))
+    last = read(Result)
+    can_boot = not checks
+    checks += (Check("profiles", "problem", str(error)) for error in host.library().errors)
+    checks += _leftovers(session, last)
+    try:
+        with session:
+            checks.extend(_hardware(session))
+    except GpupartError as error:
+        checks.append(Check("driver", "problem", str(error)))
+    units = Systemd(host.machine, settings.timeout).units([BOOT_UNIT, *KUBELET_UNITS, *RIVAL_UNITS])
+    checks += _units(units)
+    if can_boot:
+        checks += _next_boot(session, environ)
+    else:
+        checks.append(Check("next-boot", "problem", "it will fail, and touch no GPU, until the above is mended."))
+    rivals = [Check("rivals", "problem", " ".join(each)) for each in find_rivals(host.machine.files, units or {})]
+    return checks + (rivals or [Check("rivals", "ok", "no other partition manager found.")])
+
+
+def _leftovers(session: Session, last: Result | None) -> Iterator[Check]:
+    journal = session.journal
+    if journal.is_cut_short or journal.stopped:
+        stopped = f", with {', '.join(journal.stopped)} stopped" if journal.stopped else ""
+        yield Check(
+            "state", "warning", f"a change is under way or was cut short{stopped}. `gpupart boot` sets it right."
+        )
+    if last and last.outcome.exit_code and last.boot_id == journal.boot_id:
+        yield Check("state", "warning", f"the last {last.command} ended as {last.outcome.value}: {last.reason}")
+
+
+def _hardware(session: Session) -> Iterator[Check]:
+    inventory = session.observe()
+    if not inventory.devices:
+        raise no_gpus()
+    with doing("checking the drivers"):
+        software = session.worker.software()
+    for each in software:
+        text = f"{each.name}: {each.problem}" if each.problem else f"{each.name} {each.version}".strip()
+        yield Check("driver", "problem" if each.problem else "ok", text)
+    readable = ((gpu, gpu.reason if isinstance(gpu, FixedGpu) else gpu.name) for gpu in inventory.gpus)
+    yield from (Check("gpus", "ok", line) for line in by_message(readable))
+    yield from (Check("gpus", "problem", line) for line in by_message((f, f.reason) for f in inventory.faults))
+    yield from (Check("gpus", "problem", line) for line in findings.miscounts(inventory))
+    fixed = by_message(
+        (gpu, f"memory mode cannot change: {gpu.memory_fixed}")
+        for gpu in inventory.gpus
+        if isinstance(gpu, AmdGpu) and gpu.memory_fixed
+    )
+    yield from (Check("gpus", "warning", line) for line in (*findings.warnings(inventory), *fixed))
+    yield from _holders(session)
+
+
+def _holders(session: Session) -> Iterator[Check]:
+    configured = (*session.settings.nvidia.services, *session.settings.amd.services)
+    held = [(gpu, holder) for holder in session.find_holders() if (gpu := session.inventory.at(holder.gpu))]
+    ours = (
+        (gpu, f"{holder}, which is stopped when a change needs it.")
+        for gpu, holder in held
+        if holder.unit in configured
+    )
+    others = (
+        (gpu, f"{holder} can block a change. {remedy_for(holder, gpu.vendor)}")
+        for gpu, holder in held
+        if holder.unit not in configured
+    )
+    yield from (Check("holders", "ok", line) for line in by_message(ours))
+    yield from (Check("holders", "warning", line) for line in by_message(others))
+    if not held:
+        yield Check("holders", "ok", "nothing is using the GPUs.")
+
+
+def _units(units: dict[str, Unit] | None) -> Iterator[Check]:
+    if units is None:
+        yield Check("units", "warning", "systemd does not answer. See that `gpupart boot` runs before kubelet.")
+        return
+    if not units[BOOT_UNIT].is_installed:
+        yield Check("units", "problem", f"{BOOT_UNIT} is not installed, so a reboot loses the partitions. {_INSTALL}")
+        return
+    if not units[BOOT_UNIT].is_enabled:
+        yield Check("units", "problem", f"{BOOT_UNIT} is not enabled. Run `systemctl enable {BOOT_UNIT}`.")
+    kubelets = [units[name] for name in KUBELET_UNITS if units[name].is_installed]
+    for kubelet in kubelets:
+        if BOOT_UNIT in kubelet.after:
+            yield Check("units", "ok", f"{BOOT_UNIT} runs before {kubelet.name}.")
+        else:
+            remedy = f"Add `Before={kubelet.name}` with `systemctl edit {BOOT_UNIT}`."
+            yield Check("units", "problem", f"{BOOT_UNIT} is not ordered before {kubelet.name}. {remedy}")
+    if not kubelets:
+        remedy = f"If yours has another name, add it to `Before=` with `systemctl edit {BOOT_UNIT}`."
+        yield Check("units", "warning", f"no known kubelet unit is installed. {remedy}")
+
+
+_INSTALL = "Install a unit of that name that runs `gpupart boot`."
+
+
+def _next_boot(session: Session, environ: Mapping[str, str]) -> Iterator[Check]:
+    found = sources(session.machine, session.settings, session.saved, environ)
+    if not found:
+        yield Check("next-boot", "warning", "no profile is chosen, so it will do nothing. Run `gpupart apply PROFILE`.")
+        return
+    first, *shadowed = found
+    shadows = "".join(f" That shadows {quote(each.profile or '')}, from {each}." for each in shadowed)
+    try:
+        profile = profile_from(first, session.host, session.saved)
+        if not profile.rules:
+            yield Check("next-boot", "ok", f"it will leave the GPUs alone, as {first} says.{shadows}")
+            return
+        if boot.fatal_reloads(session.journal, profile) >= boot.MAX_FATAL_RELOADS:
+            raise GpupartError(boot.gave_up())
+        work = plan(session.inventory, session.target_for(profile)) if session.inventory.devices else None
+    except GpupartError as error:
+        yield Check("next-boot", "problem", f"it will fail: {error}")
+        return
+    yield Check("next-boot", "ok", f"it will apply {quote(profile.name)}, from {first}.{shadows}")
+    if work and work.steps:
+        yield Check(
+            "next-boot", "warning", f"the GPUs are {count(len(work.steps), 'step')} away from it. Run `gpupart boot`."
+        )
+    for vendor in VENDOR_NAMES:
+        is_covered = any(each.vendor == vendor and profile.rule_for(each) for each in session.inventory.devices)
+        if is_covered and boot.comes_from_a_pod(session, vendor):
+            yield Check(
+                "next-boot",
+                "warning",
+                f"it will end as deferred: this host has no {DRIVERS[vendor]} driver of its own. "
+                "Install one on the host to have partitions before kubelet.",
+            )

@@ -1,0 +1,152 @@
+"""A run that may change the hardware, from taking the lock to recording the result."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from gpupart.host import clients, reboot
+from gpupart.host.change import Change, save
+from gpupart.host.converge import Converger
+from gpupart.host.host import Host
+from gpupart.host.progress import Progress
+from gpupart.host.records import Journal, Saved
+from gpupart.host.session import Session
+from gpupart.host.settings import Settings
+from gpupart.model.errors import BadInput, GpupartError, Outcome
+from gpupart.model.inventory import by_message
+from gpupart.model.result import Result
+from gpupart.model.wording import count, quote
+from gpupart.planning import findings
+from gpupart.planning.resolve import covered_faults
+from gpupart.planning.target import Target
+from gpupart.profiles.rules import Profile
+
+Ending = tuple[Outcome, str]
+
+
+@dataclass
+class Run:
+    """What a command finds out as it goes, for the result."""
+
+    session: Session
+    profile: Profile | None = None
+    source: str | None = None
+    change: Change | None = None
+    warnings: list[str] = field(default_factory=list)
+
+    def carry_out(self, change: Change) -> Ending:
+        self.change = change
+        outcome = change.run()
+        if not change.deferred:
+            reboot.settle(self.session)
+        name = quote(change.profile.name)
+        if outcome is Outcome.UNCHANGED:
+            return outcome, f"the GPUs already hold {name}."
+        return outcome, f"the GPUs now hold {name}, after {count(change.steps, 'step')}."
+
+
+def apply(host: Host, profile: Profile, progress: Progress, persist: bool, forget_missing: bool) -> Result:
+    def work(run: Run) -> Ending:
+        session = run.session
+        run.profile, run.source = profile, "apply"
+        if forget_missing:
+            session.roster = ()
+        converger = Converger(session)
+        if not profile.rules:
+            ending = leave_alone(converger)
+            if persist:
+                save(session, profile, "apply", Target())
+            return ending
+        converger.look()
+        ending = run.carry_out(Change(converger, profile, "apply" if persist else None, is_live=True))
+        session.record(fatal_reloads=None)
+        return ending
+
+    return locked_run(host, "apply", progress, work)
+
+
+def leave_alone(converger: Converger) -> Ending:
+    """`unmanaged` drops a change that was cut short, but not a driver that we unloaded."""
+    session = converger.session
+    if session.journal.reloading:
+        converger.look()
+    session.record(before=(), unfinished=False)
+    reboot.settle(session)
+    return Outcome.SKIPPED, "the profile is 'unmanaged', so the GPUs are left alone."
+
+
+def locked_run(host: Host, command: str, progress: Progress, work: Callable[[Run], Ending]) -> Result:
+    started = host.machine.clock.now()
+    try:
+        with host.state.lock() as lock:
+            # A damaged file stops the run here, before anything is touched or written over.
+            saved, journal, _ = host.state.read(Saved), host.state.read(Journal), host.state.read(Result)
+            bad_settings = None
+            try:
+                settings = host.settings()
+            except BadInput as error:  # services that an earlier run stopped are still owed a start
+                settings, bad_settings = host.with_overrides(Settings()), error
+            run = Run(Session(host, settings, saved, journal, lock, progress))
+            with run.session.stop.listening():
+                ending = _attempt(run, work, bad_settings)
+                return _finish(run, _result(run, command, ending, host.machine.clock.now() - started))
+    except GpupartError as error:
+        return Result(outcome=error.outcome, reason=str(error), command=command, boot_id=host.machine.boot_id)
+
+
+def _attempt(run: Run, work: Callable[[Run], Ending], bad_settings: BadInput | None) -> Ending:
+    try:
+        if bad_settings:
+            raise bad_settings
+        return work(run)
+    except GpupartError as error:
+        return error.outcome, str(error)
+    finally:
+        run.session.worker.close()
+        run.warnings += clients.start_services(run.session)
+
+
+def _result(run: Run, command: str, ending: Ending, seconds: float) -> Result:
+    session, change, profile = run.session, run.change, run.profile
+    inventory = session.inventory
+    covered = covered_faults(profile, inventory) if profile else ()
+    warnings = (
+        *(change.warnings if change else ()),
+        *run.warnings,
+        *findings.warnings(inventory),
+        *by_message((fault, fault.reason) for fault in inventory.faults if fault not in covered),
+    )
+    return Result(
+        outcome=ending[0],
+        reason=ending[1],
+        command=command,
+        profile=profile.name if profile else None,
+        hash=profile.hash if profile else None,
+        source=run.source,
+        boot_id=session.journal.boot_id,
+        steps=change.steps if change else 0,
+        seconds=round(seconds, 3),
+        rollback=change.rollback if change else None,
+        holders=change.blockers if change else (),
+        warnings=warnings,
+        inventory=inventory,
+    )
+
+
+def _finish(run: Run, result: Result) -> Result:
+    """Records the result, and only then asks for a reboot."""
+    result = _record(run.session, result)
+    if result.outcome is Outcome.REBOOT_REQUIRED and run.change:
+        if run.change.save_as or not run.change.is_live:
+            sequel = reboot.request(run.session, run.change.profile.hash)
+        else:
+            sequel = "The profile was not saved, so apply it again after the reboot."
+        result = _record(run.session, replace(result, reason=f"{result.reason}\n{sequel}"))
+    return result
+
+
+def _record(session: Session, result: Result) -> Result:
+    try:
+        session.host.state.write(result)
+    except GpupartError as error:
+        return replace(result, warnings=(*result.warnings, str(error)))
+    return result

@@ -1,0 +1,71 @@
+"""What gpupart remembers between runs. These shapes are a stored format: fields may be added, never changed."""
+
+from dataclasses import dataclass, field, replace
+
+from gpupart.model.inventory import Device
+from gpupart.planning.target import GpuTarget
+from gpupart.profiles.rules import Profile, Rule
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A profile's whole body and what it produced, so that a boot needs no file and repeats the placements."""
+
+    name: str
+    hash: str
+    source: str
+    rules: tuple[Rule, ...]
+    target: tuple[GpuTarget, ...]
+    #: Every GPU of the machine, to notice one that goes missing.
+    gpus: tuple[Device, ...]
+    #: `profile:` in the settings at the time, to notice a later edit.
+    settings_profile: str | None = None
+
+    @property
+    def profile(self) -> Profile:
+        return Profile(self.name, self.rules, "saved")
+
+
+@dataclass(frozen=True)
+class RebootRequest:
+    hash: str
+    boot_id: str
+
+
+@dataclass(frozen=True)
+class FatalReloads:
+    """How many boots in a row never came out of a driver reload for this profile."""
+
+    hash: str
+    count: int
+
+
+@dataclass(frozen=True)
+class Journal:
+    """Intent, written before acting on it. Empty when no run owes anything."""
+
+    boot_id: str = ""
+    #: What the GPUs of an unfinished change held before it.
+    before: tuple[GpuTarget, ...] = ()
+    #: A change has begun, and its last part (device nodes, CDI specs, the `after` hooks) has yet to run.
+    unfinished: bool = False
+    #: Services that we stopped.
+    stopped: tuple[str, ...] = ()
+    #: amdgpu may be unloaded, by us.
+    reloading: bool = False
+    #: Memory modes requested of the running driver, by address. The driver cannot be asked for them.
+    pending_memory: dict[str, str] = field(default_factory=dict)
+    fatal_reloads: FatalReloads | None = None
+    reboot: RebootRequest | None = None
+
+    def as_of(self, boot_id: str) -> "Journal":
+        """A reboot takes with it whatever the running driver held."""
+        return self if boot_id == self.boot_id else replace(self, boot_id=boot_id, reloading=False, pending_memory={})
+
+    @property
+    def is_cut_short(self) -> bool:
+        return self.unfinished or bool(self.before)
+
+    @property
+    def is_empty(self) -> bool:
+        return self == Journal(self.boot_id)

@@ -1,0 +1,47 @@
+"""Other tools that partition GPUs, and would undo our work as we would theirs."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from gpupart.hardware.machine import Files, peek
+from gpupart.hardware.processes import other_pids, process
+from gpupart.host.systemd import Unit
+
+RIVAL_UNITS = {
+    "nvidia-mig-manager.service": "NVIDIA's mig-parted",
+    "mig-partition.service": "AKS's MIG script",
+    "amd-config-manager.service": "AMD's Device Config Manager",
+}
+
+
+def find_rivals(files: Files, units: Mapping[str, Unit]) -> Iterator[tuple[str, str]]:
+    """What was found, and how to switch it off."""
+    for name, tool in RIVAL_UNITS.items():
+        if (unit := units.get(name)) and (unit.is_enabled or unit.is_active):
+            yield f"{tool} is set up as {name}.", f"Run `systemctl disable --now {name}`."
+    seen = set()
+    for pid in other_pids(files):
+        if (rival := _rival_process(files, pid)) and rival[0] not in seen:
+            seen.add(rival[0])
+            yield f"{rival[0]} runs as {process(files, pid, '', 'workload')}.", rival[1]
+
+
+def _rival_process(files: Files, pid: int) -> tuple[str, str] | None:
+    command = peek(files, f"/proc/{pid}/cmdline")
+    program = command.partition("\0")[0].rpartition("/")[2]
+    if program == "nvidia-mig-manager":
+        return "NVIDIA's mig-manager", (
+            "Label the node nvidia.com/gpu.deploy.mig-manager=false, "
+            "or set migManager.enabled=false in the GPU Operator's chart."
+        )
+    # Its image calls the program `server`, as the metrics exporter's does, so it is known by its pod.
+    if program == "server" and "config-manager" in process(files, pid, "", "workload").pod:
+        return "AMD's Device Config Manager", "Set spec.configManager.enable to false in the DeviceConfig."
+    if program.endswith("plugin"):
+        gates = f"{command} {peek(files, f'/proc/{pid}/environ')}"
+        if gate := re.search(r"\b(DynamicMIG|AutoPartition)=true", gates):
+            return (
+                "A DRA driver that partitions on demand",
+                f"Turn off its feature gate {gate[1]}, or keep it off this node.",
+            )
+    return None

@@ -1,0 +1,119 @@
+"""One run's view of a host: its settings, what it remembers, and its GPUs through the worker."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gpupart.hardware.vendors import Vendors
+from gpupart.host.host import Host
+from gpupart.host.progress import Progress
+from gpupart.host.records import Journal, Saved
+from gpupart.host.settings import Settings
+from gpupart.host.signals import StopRequests
+from gpupart.host.worker import Worker
+from gpupart.model.errors import GpupartError
+from gpupart.model.holder import Holder
+from gpupart.model.inventory import AmdGpu, Inventory
+from gpupart.planning.plan import Plan, plan
+from gpupart.planning.resolve import resolve
+from gpupart.planning.roster import with_roster
+from gpupart.planning.target import Target
+from gpupart.profiles.rules import Profile
+
+
+@dataclass(frozen=True)
+class Preview:
+    """What applying a profile would do."""
+
+    inventory: Inventory
+    target: Target
+    plan: Plan
+    holders: tuple[Holder, ...] = ()
+
+    @property
+    def blockers(self) -> tuple[Holder, ...]:
+        return self.plan.blockers(self.holders)
+
+
+class Session:
+    def __init__(
+        self,
+        host: Host,
+        settings: Settings,
+        saved: Saved | None,
+        journal: Journal | None,
+        lock: int | None = None,
+        progress: Progress | None = None,
+    ) -> None:
+        self.host = host
+        self.machine = host.machine
+        self.settings = settings
+        self.saved = saved
+        self.journal = (journal or Journal()).as_of(host.machine.boot_id)
+        self.progress = progress or Progress()
+        self.stop = StopRequests()
+        self.roster = saved.gpus if saved else ()
+        #: As last observed.
+        self.inventory = Inventory()
+        self.holders: tuple[Holder, ...] = ()
+        # The backend gives up on a reload before the deadline does, which leaves time to undo it.
+        reload_wait = settings.timeout / 2
+        self.worker = Worker(
+            lambda: Vendors.open(host.machine, settings.amd.interface, reload_wait), settings.timeout, self.stop, lock
+        )
+
+    @classmethod
+    def reading(cls, host: Host) -> "Session":
+        """For commands that change nothing, and so need no lock."""
+        return cls(host, host.settings(), host.state.read(Saved), host.state.read(Journal))
+
+    def __enter__(self) -> "Session":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.worker.close()
+
+    def observe(self) -> Inventory:
+        with doing("reading the GPUs"):
+            seen = with_roster(self.worker.observe(), self.roster)
+        pending = self.journal.pending_memory
+        self.inventory = Inventory.of(
+            replace(gpu, memory_pending=pending[gpu.address])
+            if isinstance(gpu, AmdGpu) and pending.get(gpu.address, gpu.memory) != gpu.memory
+            else gpu
+            for gpu in seen.devices
+        )
+        return self.inventory
+
+    def find_holders(self) -> tuple[Holder, ...]:
+        with doing("looking for processes that use the GPUs"):
+            self.holders = self.worker.holders()
+        return self.holders
+
+    def target_for(self, profile: Profile) -> Target:
+        saved = Target(self.saved.target if self.saved and self.saved.hash == profile.hash else ())
+        return resolve(profile, self.inventory, saved, self.holders, Target(self.journal.before))
+
+    def preview(self, profile: Profile, all_holders: bool = False) -> Preview:
+        """For the hardware as last observed. Unless asked, it looks for holders only if they could matter."""
+        target = self.target_for(profile)
+        if all_holders or plan(self.inventory, target).disrupts:
+            self.find_holders()
+            target = self.target_for(profile)
+        return Preview(self.inventory, target, plan(self.inventory, target, self.holders), self.holders)
+
+    def record(self, **changes: Any) -> None:
+        """Changes the journal, on disk before this returns."""
+        journal = replace(self.journal, **changes)
+        if journal != self.journal:
+            self.host.state.write(journal)
+            self.journal = journal
+
+
+@contextmanager
+def doing(what: str) -> Iterator[None]:
+    try:
+        yield
+    except GpupartError as error:
+        raise error.within(what) from None

@@ -1,0 +1,65 @@
+"""Who decides which profile a boot applies."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from gpupart.hardware.machine import Machine, peek
+from gpupart.host.host import Host
+from gpupart.host.records import Saved
+from gpupart.host.settings import Settings
+from gpupart.model.errors import BadInput
+from gpupart.profiles.builtin import builtin
+from gpupart.profiles.rules import Profile
+
+
+@dataclass(frozen=True)
+class Source:
+    source: Literal["kernel", "apply", "settings", "environment"]
+    #: None for gpupart.skip.
+    profile: str | None
+
+    def __str__(self) -> str:
+        return {
+            "kernel": "the kernel command line",
+            "apply": "`gpupart apply`",
+            "settings": "`profile:` in the settings",
+            "environment": "the environment",
+        }[self.source]
+
+
+SKIP = Source("kernel", None)
+
+
+def kernel_source(machine: Machine) -> Source | None:
+    words = (word.replace('"', "") for word in re.findall(r'(?:[^\s"]|"[^"]*")+', peek(machine.files, "/proc/cmdline")))
+    options = dict(word.partition("=")[::2] for word in words)
+    if options.get("gpupart.skip", "0") not in ("0", "no", "false", "off"):
+        return SKIP
+    return Source("kernel", options["gpupart.profile"]) if options.get("gpupart.profile") else None
+
+
+def sources(machine: Machine, settings: Settings, saved: Saved | None, environ: Mapping[str, str]) -> list[Source]:
+    """The one in force, then those that it shadows."""
+    applied = Source("apply", saved.name) if saved and saved.source == "apply" else None
+    configured = Source("settings", settings.profile) if settings.profile else None
+    is_edited = saved is not None and settings.profile != saved.settings_profile
+    # AKS's two variables: a layout, or one instance size to fill every GPU with.
+    layout, size = (environ.get(name, "").strip() for name in ("NVIDIA_MIG_PROFILE_LAYOUT", "GPU_INSTANCE_PROFILE"))
+    found = (
+        kernel_source(machine),
+        *((configured, applied) if is_edited else (applied, configured)),
+        Source("environment", layout or f"all-{size}") if layout or size else None,
+    )
+    return [source for source in found if source]
+
+
+def profile_from(source: Source, host: Host, saved: Saved | None) -> Profile:
+    if saved and source.source == "apply":
+        return saved.profile
+    name = source.profile or "unmanaged"
+    try:
+        return builtin(name) if source.source == "environment" else host.library().find(name)
+    except BadInput as error:
+        raise error.within(str(source)) from None

@@ -1,0 +1,65 @@
+"""The questions and requests that go to systemd."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpupart.hardware.machine import Finished, Machine
+
+_NO_SUCH_UNIT = 5
+
+
+@dataclass(frozen=True)
+class Unit:
+    name: str
+    is_installed: bool
+    is_enabled: bool
+    is_active: bool
+    after: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Systemd:
+    machine: Machine
+    timeout: float
+
+    def running(self, units: Sequence[str]) -> list[str]:
+        """None, on a host without systemd."""
+        states = self._ask("is-active", *units).output.splitlines() if units else []
+        return [
+            unit for unit, state in zip(units, states, strict=False) if state in ("active", "activating", "reloading")
+        ]
+
+    def stop(self, unit: str) -> Finished:
+        return self._ask("stop", unit)
+
+    def start(self, unit: str) -> Finished:
+        """Does not wait: at boot the unit may be ordered after us, and waiting would deadlock."""
+        done = self._ask("start", "--no-block", unit)
+        return Finished(0) if done.code == _NO_SUCH_UNIT else done
+
+    def restart(self, unit: str) -> Finished:
+        return self._ask("restart", "--no-block", unit)
+
+    def reboot(self) -> Finished:
+        return self._ask("reboot", "--no-block")
+
+    def units(self, names: Sequence[str]) -> dict[str, Unit] | None:
+        """None if systemd does not answer."""
+        shown = self._ask("show", "--property=LoadState,UnitFileState,ActiveState,After", *names)
+        blocks = shown.output.strip().split("\n\n")
+        if not shown.ok or len(blocks) != len(names) or "LoadState=" not in shown.output:
+            return None
+        found = {}
+        for name, block in zip(names, blocks, strict=True):
+            values = dict(line.partition("=")[::2] for line in block.splitlines())
+            found[name] = Unit(
+                name,
+                values.get("LoadState") == "loaded",
+                values.get("UnitFileState", "").startswith("enabled"),
+                values.get("ActiveState") in ("active", "activating"),
+                tuple(values.get("After", "").split()),
+            )
+        return found
+
+    def _ask(self, *words: str) -> Finished:
+        return self.machine.run(["systemctl", *words], self.timeout)
