@@ -1,0 +1,81 @@
+"""The GPU models. Figures that no public transcript or source confirms are marked unverified."""
+
+import json
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from gpupart.model.inventory import MigProfile, ModePair
+
+
+@dataclass(frozen=True)
+class MigRow:
+    profile: MigProfile
+    #: The constant that NVML is asked with, and the id that it answers with.
+    enum: int
+    id: int
+
+
+@dataclass(frozen=True)
+class NvidiaModel:
+    key: str
+    product: str
+    pci_id: str
+    arch: str
+    rows: tuple[MigRow, ...]
+    verified: bool
+
+
+@dataclass(frozen=True)
+class AmdModel:
+    key: str
+    product: str
+    pci_id: str
+    xccs: int
+    pairs: tuple[ModePair, ...]
+    verified: bool
+    #: An APU's memory mode is set in the BIOS.
+    is_apu: bool = False
+
+
+Model = NvidiaModel | AmdModel
+
+
+def _pairs(**computes_by_memory: str) -> tuple[ModePair, ...]:
+    return tuple(ModePair(each, memory) for memory, modes in computes_by_memory.items() for each in modes.split())
+
+
+# From aqua_vanjaram.c in the amdgpu driver; firmware may offer less. Unverified: CPX with NPS4 on the MI300A,
+# and whether the MI355X's firmware offers NPS4, which is therefore left out.
+_MI300X = _pairs(NPS1="SPX DPX QPX CPX", NPS2="DPX", NPS4="QPX CPX")
+_AMD = (
+    AmdModel("MI300X", "AMD Instinct MI300X OAM", "74a1", 8, _MI300X, True),
+    AmdModel("MI300A", "AMD Instinct MI300A", "74a0", 6, _pairs(NPS1="SPX TPX CPX", NPS4="TPX CPX"), False, True),
+    AmdModel("MI308X", "AMD Instinct MI308X OAM", "74a2", 4, _pairs(NPS1="SPX DPX CPX", NPS2="DPX", NPS4="CPX"), True),
+    AmdModel("MI325X", "AMD Instinct MI325X OAM", "74a5", 8, _MI300X, True),
+    AmdModel("MI355X", "AMD Instinct MI355X OAM", "75a3", 8, _pairs(NPS1="SPX DPX QPX CPX", NPS2="DPX QPX CPX"), False),
+)
+
+
+@cache
+def models() -> dict[str, Model]:
+    table = json.loads(Path(__file__).with_name("nvidia.json").read_text())
+    found: dict[str, Model] = {}
+    for key, entry in table["models"].items():
+        rows = [dict(zip(table["columns"], row, strict=True)) for row in entry["profiles"]]
+        found[key] = NvidiaModel(
+            key,
+            entry["product"],
+            entry["pci_ids"][0].lower(),
+            entry["arch"],
+            tuple(
+                MigRow(
+                    MigProfile(r["name"], r["slices"], r["memory_mib"], r["max_count"], r["size"], tuple(r["starts"])),
+                    r["enum"],
+                    r["id"],
+                )
+                for r in rows
+            ),
+            not rows or (entry["verified"] and entry["placements_verified"]),
+        )
+    return found | {model.key: model for model in _AMD}

@@ -1,0 +1,204 @@
+"""/sys and /proc, drawn from the world as they are read."""
+
+import errno
+import time
+import uuid
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Union
+
+from gpupart.sim import amdgpu
+from gpupart.sim.nvml import minor_of
+from gpupart.sim.quirks import Quirk
+from gpupart.sim.world import AmdCard, Card, NvidiaCard, Process, World
+
+#: What `modinfo` says of the host's amdgpu, and what the module says that a pod has loaded.
+HOST_SRCVERSION, POD_SRCVERSION = "5105105105105105105105A", "B0DB0DB0DB0DB0DB0DB0DB0"
+
+
+@dataclass(frozen=True)
+class Link:
+    target: str
+
+
+Entry = Union[str, Link, Mapping[str, "Entry"], Callable[[], "Entry"]]  # noqa: UP007
+Folder = dict[str, Entry]
+
+
+def tree(world: World) -> Folder:
+    return {
+        "sys": {
+            "bus": {"pci": {"devices": partial(_pci_devices, world)}},
+            "class": {"kfd": partial(_kfd, world), "drm": partial(_drm, world)},
+            "module": partial(_modules, world),
+        },
+        "proc": partial(_proc, world),
+    }
+
+
+def pod_folders(world: World) -> Folder:
+    return {f"{each.pod.replace('/', '_')}_{_pod_uid(each)}": {} for each in world.running if each.pod}
+
+
+def _driver(name: str) -> Folder:
+    return {"driver": Link(f"../../../bus/pci/drivers/{name}")} if name else {}
+
+
+def _pci_devices(world: World) -> Folder:
+    bridge: Folder = {"vendor": "0x10de", "device": "0x22a3", "class": "0x068000"}  # an NVSwitch is no GPU
+    return {
+        **({"0000:05:00.0": bridge} if world.nvidia else {}),
+        **{card.address: partial(_nvidia_device, world, card) for card in world.nvidia},
+        **{card.address: partial(_amd_device, world, card) for card in world.amd},
+    }
+
+
+def _nvidia_device(world: World, card: NvidiaCard) -> Folder:
+    is_up = "nvidia" in world.modules and time.time() >= world.ready_at
+    driver = card.bound_to or ("nvidia" if is_up else "")
+    return {"vendor": "0x10de", "device": f"0x{card.spec.pci_id}", "class": "0x030200", **_driver(driver)}
+
+
+def _amd_device(world: World, card: AmdCard) -> Folder:
+    files: Folder = {"vendor": "0x1002", "device": f"0x{card.spec.pci_id}", "class": "0x120000"}
+    if not any(each is card for each in amdgpu.bound(world)):
+        return files | _driver(card.bound_to)
+
+    def mode(text: str) -> str:
+        if card.lost:
+            raise amdgpu.refuse(errno.EPERM)
+        return text
+
+    is_old, is_guest = Quirk.OLD_KERNEL in world.quirks, Quirk.SRIOV_GUEST in world.quirks
+    files |= _driver("amdgpu")
+    files["unique_id"] = card.serial.replace("-", "")[:16]
+    files["drm"] = lambda: next((_drm_nodes(node) for node in amdgpu.drm_devices(world) if node.card is card), {})
+    if not card.spec.is_apu:
+        files["product_name"] = card.spec.product
+    if is_guest and is_old:
+        return files
+    files["current_compute_partition"] = partial(mode, card.compute)
+    files["current_memory_partition"] = partial(mode, card.memory)
+    if is_guest:
+        return files
+    files["available_compute_partition"] = lambda: ", ".join(
+        amdgpu.compute_modes(card, None if is_old else card.memory)
+    )
+    if amdgpu.can_switch_memory(world, card):
+        files["available_memory_partition"] = lambda: ", ".join(amdgpu.memory_modes(card))
+    if not is_old:
+        selected = world.selected.get(card.address, card.compute)
+        files["compute_partition_config"] = {
+            "supported_xcp_configs": lambda: ", ".join(amdgpu.compute_modes(card)),
+            "xcp_config": selected,
+            "supported_nps_configs": lambda: ", ".join(amdgpu.memory_modes(card, selected)),
+        }
+    return files
+
+
+def _drm_nodes(node: amdgpu.Node) -> Folder:
+    return {f"card{node.number + 1}": {}, f"renderD{128 + node.number}": {}}
+
+
+def _drm(world: World) -> Folder:
+    found: Folder = {"card0": {"device": _driver("ast")}}
+    for node in amdgpu.drm_devices(world):
+        device: Folder = {"drm": _drm_nodes(node), **_driver("" if node.partition else "amdgpu")}
+        found |= {name: {"device": device} for name in _drm_nodes(node)}
+    return found
+
+
+def _kfd(world: World) -> Folder:
+    if not amdgpu.bound(world):
+        return {}
+    nodes = amdgpu.kfd_nodes(world)
+
+    def describe(node: amdgpu.Node) -> Folder:
+        card = node.card
+        bus = int(card.address[5:7], 16) << 8
+        properties = {
+            "simd_count": 152 * card.spec.xccs // card.partitions,
+            "location_id": bus | (node.partition if Quirk.OLD_KERNEL in world.quirks else node.partition << 28),
+            "domain": 0,
+            "drm_render_minor": 128 + node.number,
+            "hive_id": card.hive,
+            "num_xcc": card.spec.xccs // card.partitions,
+        }
+        return {"gpu_id": str(node.gpu_id), "properties": "\n".join(f"{k} {v}" for k, v in properties.items())}
+
+    topology: Folder = {"0": {"gpu_id": "0", "properties": "cpu_cores_count 96\nsimd_count 0"}}
+    topology |= {str(position): partial(describe, node) for position, node in enumerate(nodes, 1)}
+    processes: Folder = {
+        str(each.pid): {f"vram_{node.gpu_id}": "0" for node in nodes if node.card.address == each.runs_on}
+        for each in world.running
+        if any(card.address == each.runs_on for card in world.amd)
+    }
+    return {"kfd": {"topology": {"nodes": topology}, "proc": processes}}
+
+
+def _modules(world: World) -> Folder:
+    details: Folder = {
+        "amdgpu": {
+            "srcversion": POD_SRCVERSION if Quirk.POD_DRIVER in world.quirks else HOST_SRCVERSION,
+            "parameters": {"user_partt_mode": _option(world, "amdgpu.user_partt_mode", "-2")},
+        },
+        "nvidia_drm": {"parameters": {"modeset": "Y" if drm_holds_gpus(world) else "N"}},
+    }
+    return {name: details.get(name, {}) for name in world.modules}
+
+
+def _option(world: World, name: str, default: str) -> str:
+    return dict(word.partition("=")[::2] for word in world.cmdline.split()).get(name, default)
+
+
+def drm_holds_gpus(world: World) -> bool:
+    return "nvidia_drm" in world.modules and _option(world, "nvidia_drm.modeset", "1") == "1"
+
+
+def _proc(world: World) -> Folder:
+    return {
+        "cmdline": world.cmdline,
+        "modules": "\n".join(f"{name} 4096 0 - Live 0x0" for name in world.modules),
+        "sys": {"kernel": {"random": {"boot_id": world.boot_id}}},
+        "driver": {"nvidia": {"capabilities": partial(_capabilities, world)}} if "nvidia" in world.modules else {},
+        **{str(each.pid): partial(_process, world, each) for each in world.running},
+    }
+
+
+def _capabilities(world: World) -> Folder:
+    return {
+        f"gpu{minor_of(world, card.address)}": {
+            "mig": {
+                f"gi{each.id}": {"access": "", **{f"ci{one.id}": {"access": ""} for one in each.compute}}
+                for each in card.instances
+            }
+        }
+        for card in world.nvidia
+    }
+
+
+def _pod_uid(process: Process) -> str:
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, process.pod))
+
+
+def _process(world: World, process: Process) -> Folder:
+    def device_files(card: Card) -> list[str]:
+        if isinstance(card, NvidiaCard):
+            return [f"/dev/nvidia{minor_of(world, card.address)}"]
+        last = [node for node in amdgpu.kfd_nodes(world) if node.card is card][-1:]
+        return [f"/dev/dri/renderD{128 + node.number}" for node in last]
+
+    cards = [card for card in (*world.nvidia, *world.amd) if card.address in (process.runs_on, *process.opens)]
+    paths = ["/dev/null", *(path for card in cards for path in device_files(card))]
+    if process.pod:
+        pod = f"kubepods-burstable-pod{_pod_uid(process).replace('-', '_')}.slice"
+        cgroup = f"/kubepods.slice/kubepods-burstable.slice/{pod}/cri-containerd-{process.pid:064x}.scope"
+    else:
+        cgroup = f"/system.slice/{process.unit}" if process.unit else "/user.slice"
+    return {
+        "comm": process.command[:15],
+        "cmdline": "\0".join([process.command, *process.arguments]),
+        "cgroup": f"0::{cgroup}",
+        "fd": {str(number): Link(path) for number, path in enumerate(paths)},
+    }
