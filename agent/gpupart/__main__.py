@@ -1,0 +1,3 @@
+from gpupart.cli import main
+
+main()

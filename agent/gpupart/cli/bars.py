@@ -1,0 +1,108 @@
+"""A GPU's slices, drawn as a bar."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+
+import click
+
+from gpupart.cli.output import plain
+from gpupart.model.inventory import VENDOR_NAMES, AmdGpu, Device, Fault, FixedGpu, Gpu, Inventory, NvidiaGpu, label_all
+from gpupart.planning.placement import memory_slices
+from gpupart.planning.target import AmdTarget, GpuTarget, MigTarget, Placed, Target, held_by
+from gpupart.profiles.instances import InstanceName
+
+_MIG_WIDTH, _AMD_WIDTH = 64, 48
+_COLOURS = ("cyan", "green", "yellow", "magenta", "blue")
+
+
+@dataclass(frozen=True)
+class _Cell:
+    start: int
+    size: int
+    #: The first that fits is shown.
+    labels: tuple[str, ...]
+    colour: str | None = None
+
+
+def _draw(cells: Iterable[_Cell], slots: int, width: int) -> str:
+    by_start, parts, at = {cell.start: cell for cell in cells}, [], 0
+    while at < slots:
+        cell = by_start.get(at)
+        end = at + cell.size if cell else min((start for start in by_start if start > at), default=slots)
+        room = end * width // slots - at * width // slots - 1
+        if cell:
+            label = next((each for each in cell.labels if len(each) <= room), cell.labels[-1][:room])
+            text = plain(label).center(room)
+            parts.append(click.style(text, fg="black", bg=cell.colour) if cell.colour else text)
+        else:
+            parts.append(click.style("." * room, dim=True))
+        at = end
+    return f"[{'|'.join(parts)}]"
+
+
+def _instance(placed: Placed) -> _Cell:
+    name = InstanceName.match(placed.profile)
+    slices = name.slices if name else sum(placed.compute)
+    short = f"{slices}g{name.suffix if name else ''}"
+    if placed.compute == (slices,):
+        labels: tuple[str, ...] = (placed.profile, short)
+    else:
+        split = "+".join(f"{width}c" for width in placed.compute) or "empty"
+        labels = (f"{placed.profile} ({split})", f"{short} ({split})", f"{short}*")
+    return _Cell(placed.start, placed.size, labels, _COLOURS[min(slices, 5) - 1] if placed.compute else "red")
+
+
+def bar(gpu: Gpu | Fault, target: GpuTarget | None = None) -> str:
+    """What the GPU holds, or what it would with this target."""
+    if isinstance(gpu, Fault):
+        return click.style(plain(f"{gpu.problem}: {gpu.reason}"), fg="red")
+    if isinstance(gpu, FixedGpu):
+        return plain(f"cannot be partitioned: {gpu.reason}")
+    shown = target or held_by(gpu)
+    if isinstance(gpu, AmdGpu) and isinstance(shown, AmdTarget):
+        expected = gpu.partitions_in(shown.compute)
+        present = expected if target else min(gpu.partitions, expected)
+        cells = (_Cell(at, 1, (str(at),), "cyan" if expected > 1 else None) for at in range(present))
+        return f"{_draw(cells, max(expected, 1), _AMD_WIDTH)} {plain(shown.compute)}/{plain(shown.memory)}"
+    assert isinstance(gpu, NvidiaGpu)
+    assert isinstance(shown, MigTarget)
+    pending = (
+        ""
+        if target or gpu.mig_pending == gpu.mig_enabled
+        else f" (MIG {'on' if gpu.mig_pending else 'off'} is pending)"
+    )
+    if shown.enabled and shown.instances and gpu.profiles:
+        return _draw(map(_instance, shown.instances), memory_slices(gpu.profiles), _MIG_WIDTH) + pending
+    text = "MIG on, no instances" if shown.instances == () else "MIG on, to be laid out once the driver lists profiles"
+    return _draw([_Cell(0, 1, (text if shown.enabled else "MIG off",))], 1, _MIG_WIDTH) + pending
+
+
+def _model(gpu: Device) -> str:
+    return gpu.name or f"{VENDOR_NAMES[gpu.vendor]} GPU {gpu.pci_id}"
+
+
+def each_gpu(inventory: Inventory) -> Iterator[str]:
+    for model, gpus in groupby(inventory.devices, _model):
+        yield click.style(plain(model), bold=True)
+        yield from (f"{gpu.index:>3} {gpu.address.removeprefix('0000:')} {bar(gpu)}" for gpu in gpus)
+
+
+def grouped(
+    inventory: Inventory, target: Target | None = None, words: tuple[str, str] = ("before", "after")
+) -> Iterator[str]:
+    """GPUs that look alike, drawn once: as they are, or before and after."""
+    groups: dict[tuple[str, ...], list[Device]] = {}
+    for gpu in inventory.devices:
+        now = bar(gpu)
+        wanted = target.at(gpu.address) if target else None
+        after = bar(gpu, wanted) if wanted else now
+        rows = (
+            (f"  {'as is  ' if target else ''}{now}",)
+            if after == now
+            else (f"  {words[0]:<6} {now}", f"  {words[1]:<6} {after}")
+        )
+        groups.setdefault((_model(gpu), *rows), []).append(gpu)
+    for (model, *lines), gpus in groups.items():
+        yield click.style(plain(f"{label_all(gpus)}: {model}"), bold=True)
+        yield from lines

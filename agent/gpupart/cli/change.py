@@ -1,0 +1,66 @@
+"""The commands that change the hardware."""
+
+import os
+
+import click
+
+from gpupart.cli import bars
+from gpupart.cli.options import files_option, on_host
+from gpupart.cli.output import Output, tagged
+from gpupart.cli.progress import showing_progress
+from gpupart.host import boot as booting
+from gpupart.host import engine
+from gpupart.host.host import Host
+from gpupart.model.codec import encode
+from gpupart.model.errors import Outcome
+from gpupart.model.result import Result
+
+
+@click.command()
+@click.argument("profile", required=False)
+@files_option
+@click.option("--no-persist", is_flag=True, help="Do not save the profile for the next boot.")
+@click.option("--forget-missing", is_flag=True, help="Accept that GPUs which have left the bus are gone.")
+@on_host
+def apply(
+    out: Output, host: Host, profile: str | None, files: tuple[str, ...], no_persist: bool, forget_missing: bool
+) -> int:
+    """Partition the GPUs, and save PROFILE for the next boot.
+
+    PROFILE is a name from the profile files, a built-in name, or a layout. It can be left out if -f gives
+    exactly one. If a step fails, every GPU goes back to how it was.
+
+    \b
+      gpupart apply 3g,2g,1g,1g
+      gpupart apply cpx_nps4
+      gpupart apply -f profiles.yaml inference
+    """
+    chosen = host.library(files).find(profile)
+    with showing_progress() as progress:
+        result = engine.apply(host, chosen, progress, persist=not no_persist, forget_missing=forget_missing)
+    return report(out, result)
+
+
+@click.command()
+@on_host
+def boot(out: Output, host: Host) -> int:
+    """Restore the chosen profile. Meant to run before kubelet.
+
+    Waits for the driver, then partitions every healthy GPU. `gpupart status` says which profile is chosen.
+    """
+    with showing_progress() as progress:
+        result = booting.boot(host, progress, os.environ)
+    return report(out, result)
+
+
+def report(out: Output, result: Result) -> int:
+    out.warn(result.warnings)
+    if result.outcome in (Outcome.APPLIED, Outcome.UNCHANGED):
+        out.styled(bars.grouped(result.inventory))
+    if result.outcome.exit_code:
+        out.error(result.reason, "error" if result.outcome is Outcome.INVALID else result.outcome.value)
+    else:
+        out.styled([tagged(result.outcome.value, "green", result.reason)])
+    if result.rollback:
+        out.error(result.rollback.reason, f"rollback {result.rollback.state.replace('-', ' ')}")
+    return out.document(result.outcome.exit_code, **encode(result))

@@ -1,0 +1,28 @@
+"""`gpupart doctor`."""
+
+import os
+
+import click
+
+from gpupart.cli.options import on_host
+from gpupart.cli.output import Output, plain
+from gpupart.host.host import Host
+
+_COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
+
+
+@click.command()
+@on_host
+def doctor(out: Output, host: Host) -> int:
+    """Check that this host will come back partitioned. Exits 1 on a problem.
+
+    Looks at drivers, libraries, processes on the GPUs, systemd units, the next boot and rival managers.
+    """
+    from gpupart.host.doctor import examine
+
+    checks = examine(host, os.environ)
+    for check in checks:
+        status = click.style(f"{check.status:<8}", fg=_COLOURS[check.status], bold=True)
+        out.styled([f"{status} {check.topic:<10} " + plain(check.message).replace("\n", "\n" + " " * 20)])
+    is_healthy = all(check.status != "problem" for check in checks)
+    return out.document(0 if is_healthy else 1, healthy=is_healthy, checks=checks)

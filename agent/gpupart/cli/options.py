@@ -1,0 +1,110 @@
+"""The options that commands share, and the one place that picks a real or a simulated machine."""
+
+import functools
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gpupart.cli.output import Output
+from gpupart.hardware.real import real_machine
+from gpupart.host.host import CONFIG_DIR, STATE_DIR, Host
+from gpupart.host.settings import parse_duration
+from gpupart.host.state import State
+from gpupart.model.errors import BadInput, GpupartError
+from gpupart.model.inventory import Inventory
+
+_SIM = "gpupart.sim"
+
+
+def _remember_sim(context: click.Context, _: click.Parameter, folder: str | None) -> None:
+    # An unset shell variable must not turn a rehearsal into the real thing.
+    if folder is not None and not folder.strip():
+        raise click.BadParameter("it is empty. Name the folder that `gpupart sim create` made.")
+    if folder:
+        context.meta[_SIM] = folder
+
+
+sim_option = click.option(
+    "--sim",
+    metavar="DIR",
+    expose_value=False,
+    callback=_remember_sim,
+    help="Use the simulated machine in DIR, with its own settings and state. Also GPUPART_SIM.",
+)
+files_option = click.option(
+    "-f", "--file", "files", multiple=True, metavar="FILE", help="Also read profiles from FILE; - is stdin. Repeatable."
+)
+gpus_option = click.option("--gpus", metavar="MODEL:N", help="Work offline, on known models such as H100-80:8.")
+output_option = click.option(
+    "-o", "--output", type=click.Choice(["text", "json"]), default="text", help="json prints one document."
+)
+_timeout_option = click.option(
+    "--timeout", metavar="TIME", help="Give up on a driver call after TIME, such as 90s. Default: 5m, or the setting."
+)
+
+
+def open_host(sim: str | None, timeout: float | None = None) -> Host:
+    if not sim:
+        config, state = os.environ.get("GPUPART_CONFIG_DIR"), os.environ.get("GPUPART_STATE_DIR")
+        return Host(real_machine(), Path(config or CONFIG_DIR), State(Path(state or STATE_DIR)), timeout)
+    from gpupart.sim.files import inside
+    from gpupart.sim.machine import simulated_machine
+    from gpupart.sim.store import Store
+
+    # The variables are ignored here, so that a simulation can never replace a real host's saved profile.
+    store = Store(Path(sim))
+    return Host(simulated_machine(store), inside(store, CONFIG_DIR), State(inside(store, STATE_DIR)), timeout)
+
+
+@dataclass(frozen=True)
+class Offline:
+    """A machine from the catalog."""
+
+    inventory: Inventory
+    warnings: list[str]
+
+    @classmethod
+    def parse(cls, gpus: str) -> "Offline":
+        from gpupart.catalog.machines import fresh_inventory, parse_machine, unverified
+
+        models = parse_machine(gpus)
+        return cls(fresh_inventory(models), unverified(models))
+
+
+def reporting(body: Callable[..., int]) -> Callable[..., None]:
+    """Gives a command `-o` and its Output, and turns its return value or its error into the exit code."""
+
+    @output_option
+    @functools.wraps(body)
+    def command(output: str, **arguments: Any) -> None:
+        out = Output(is_json=output == "json")
+        try:
+            code = body(out, **arguments)
+        except GpupartError as error:
+            code = out.fail(error)
+        click.get_current_context().exit(code)
+
+    return command
+
+
+def on_host(body: Callable[..., int]) -> Callable[..., None]:
+    """Also gives it `--sim`, `--timeout` and its Host."""
+
+    @_timeout_option
+    @sim_option
+    @functools.wraps(body)
+    def command(out: Output, timeout: str | None, **arguments: Any) -> int:
+        try:
+            seconds = None if timeout is None else parse_duration(timeout)
+        except BadInput as error:
+            raise error.within("--timeout") from None
+        host = open_host(click.get_current_context().meta.get(_SIM) or os.environ.get("GPUPART_SIM"), seconds)
+        if host.machine.simulated:
+            out.mark_simulated()
+        return body(out, host, **arguments)
+
+    return reporting(command)

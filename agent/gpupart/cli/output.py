@@ -1,0 +1,70 @@
+"""Where words go: results to stdout, and all else to stderr. Colour only on a terminal."""
+
+import json
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import click
+
+from gpupart.model.codec import encode
+from gpupart.model.errors import GpupartError
+
+
+def plain(text: str) -> str:
+    """Names come from files and from other people's processes, and must not drive the terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)
+
+
+def echo(styled: str, err: bool = False) -> None:
+    try:
+        click.echo(styled, err=err, color=False if os.environ.get("NO_COLOR") else None)
+    except OSError as error:
+        # A reader that has gone is no reason to leave a change half done. Lost results are another matter.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2 if err else 1)
+        if not err and not isinstance(error, BrokenPipeError):
+            raise click.ClickException(f"cannot write the output: {error.strerror}.") from None
+
+
+def tagged(tag: str, colour: str, text: str) -> str:
+    """`tag: text`, with later lines indented to match."""
+    return f"{click.style(tag + ':', fg=colour, bold=True)} " + plain(text).replace("\n", "\n" + " " * (len(tag) + 2))
+
+
+@dataclass
+class Output:
+    is_json: bool = False
+    is_simulated: bool = False
+
+    def mark_simulated(self) -> None:
+        self.is_simulated = True
+        echo(click.style("Simulated machine: no real GPU is involved.", dim=True), err=True)
+
+    def line(self, text: str = "", bold: bool = False) -> None:
+        self.styled([click.style(plain(text), bold=True) if bold else plain(text)])
+
+    def styled(self, lines: Iterable[str]) -> None:
+        if not self.is_json:
+            for line in lines:
+                echo(line)
+
+    def warn(self, warnings: Iterable[str]) -> None:
+        for warning in warnings:
+            echo(tagged("warning", "yellow", warning), err=True)
+
+    def error(self, text: str, tag: str = "error") -> None:
+        echo(tagged(tag, "red", text), err=True)
+
+    def document(self, exit_code: int, **fields: Any) -> int:
+        self.bare_document(fields | {"exit_code": exit_code, "simulated": self.is_simulated})
+        return exit_code
+
+    def bare_document(self, document: dict[str, Any]) -> None:
+        if self.is_json:
+            echo(json.dumps(encode(document), indent=2))
+
+    def fail(self, error: GpupartError) -> int:
+        self.error(str(error))
+        return self.document(error.outcome.exit_code, outcome=error.outcome, reason=str(error))

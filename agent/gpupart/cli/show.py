@@ -1,0 +1,173 @@
+"""The commands that say what there is."""
+
+import os
+from collections.abc import Iterator, Sequence
+
+import click
+
+from gpupart.cli import bars
+from gpupart.cli.options import Offline, files_option, gpus_option, on_host
+from gpupart.cli.output import Output
+from gpupart.host.host import Host
+from gpupart.host.session import Session
+from gpupart.host.sources import Source, profile_from, sources
+from gpupart.model.codec import encode
+from gpupart.model.errors import BadInput, GpupartError, NoMatch
+from gpupart.model.inventory import Inventory, NvidiaGpu
+from gpupart.model.result import Result
+from gpupart.model.wording import quote
+from gpupart.planning import findings
+from gpupart.planning.plan import plan
+from gpupart.planning.resolve import fault_error, no_gpus, resolve
+from gpupart.profiles.builtin import builtins_for
+from gpupart.profiles.export import export as export_profile
+from gpupart.profiles.rules import Profile
+
+
+@click.command()
+@on_host
+def status(out: Output, host: Host) -> int:
+    """Show what each GPU holds, and what the next boot will apply."""
+    with Session.reading(host) as session:
+        last = host.state.read(Result)
+        inventory = session.observe()
+    if not inventory.devices:
+        raise no_gpus()
+    warnings = [*findings.miscounts(inventory), *findings.warnings(inventory)]
+    if session.journal.is_cut_short:
+        warnings.append("a change is under way or was cut short. The next `apply` or `boot` sets it right.")
+    found = sources(host.machine, session.settings, session.saved, os.environ)
+    profile, matches = _in_force(session, found[0], warnings) if found else (None, None)
+
+    out.styled(bars.each_gpu(inventory))
+    out.line()
+    if not found:
+        out.line("Profile:  none, so a reboot loses the partitions. `gpupart apply` saves one.")
+    for position, source in enumerate(found):
+        name = "gpupart.skip" if source.profile is None else quote(source.profile)
+        out.line(f"{'Shadows:' if position else 'Profile:'}  {name}, from {source}")
+    if matches is not None:
+        out.line("GPUs:     hold it" if matches else "GPUs:     differ from it; `gpupart boot` applies it")
+    is_this_boot = last is not None and last.boot_id == session.journal.boot_id
+    if last:
+        when = "" if is_this_boot else ", before the last reboot"
+        out.line(f"Last run: {last.command}, {last.outcome.value}{when}")
+        if last.outcome.exit_code:
+            out.line("          " + last.reason.replace("\n", "\n          "))
+    out.warn(warnings)
+    return out.document(
+        0 if inventory.gpus else fault_error(inventory.faults).outcome.exit_code,
+        boot_id=session.journal.boot_id,
+        profile=found[0].profile if found else None,
+        hash=profile.hash if profile else None,
+        source=found[0].source if found else None,
+        shadowed=found[1:],
+        matches=matches,
+        last_result={key: value for key, value in encode(last).items() if key != "inventory"} if last else None,
+        inventory=inventory,
+        warnings=warnings,
+    )
+
+
+def _in_force(session: Session, source: Source, warnings: list[str]) -> tuple[Profile | None, bool | None]:
+    """The profile, and whether the GPUs hold it."""
+    profile, inventory = None, session.inventory
+    try:
+        profile = profile_from(source, session.host, session.saved)
+        target = resolve(profile, inventory)
+    except GpupartError as error:
+        warnings.append(f"the next boot will fail: {error}")
+        return profile, None
+    edited = session.host.library().entries.get(profile.name)
+    if isinstance(edited, Profile) and edited.hash != profile.hash:
+        warnings.append(
+            f"{edited.origin} has changed since {quote(profile.name)} was saved. Apply it again to use that."
+        )
+    if not profile.rules:
+        return profile, None
+    return profile, not (target.faults or plan(inventory, target).steps or findings.miscounts(inventory, target))
+
+
+@click.command()
+@files_option
+@gpus_option
+@on_host
+def profiles(out: Output, host: Host, files: tuple[str, ...], gpus: str | None) -> int:
+    """List the profiles, with their hashes, and the instances that the GPUs offer.
+
+    \b
+      gpupart profiles --gpus A100-40
+    """
+    library = host.library(files)
+    if gpus is None:
+        with Session(host, host.settings(), None, None) as session:
+            inventory, warnings = session.observe(), []
+    else:
+        offline = Offline.parse(gpus)
+        inventory, warnings = offline.inventory, offline.warnings
+    listed = [*library.profiles, *(each for each in builtins_for(inventory) if each.name not in library.entries)]
+    offers = {gpu.name: gpu.profiles for gpu in inventory.gpus if isinstance(gpu, NvidiaGpu) and gpu.profiles}
+
+    _table(out, ("PROFILE", "HASH", "FROM"), [(each.name, each.hash, each.origin) for each in listed])
+    for model, offer in offers.items():
+        out.line()
+        out.line(model, bold=True)
+        rows = [
+            (each.name, f"{each.memory_mib / 1024:.1f} GiB", str(each.max_count), ",".join(map(str, each.starts)))
+            for each in offer
+        ]
+        _table(out, ("INSTANCE", "MEMORY", "AT MOST", "STARTS AT"), rows)
+    out.warn(warnings)
+    for error in library.errors:
+        out.error(str(error))
+    return out.document(
+        2 if library.errors else 0,
+        profiles=[
+            {"name": each.name, "hash": each.hash, "origin": each.origin, "rules": each.rules} for each in listed
+        ],
+        offers=offers,
+        errors=[str(error) for error in library.errors],
+        warnings=warnings,
+    )
+
+
+def _table(out: Output, heading: tuple[str, ...], rows: Sequence[tuple[str, ...]]) -> None:
+    widths = [max(map(len, column)) for column in zip(heading, *rows, strict=True)]
+    for row in (heading, *rows):
+        out.line("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+@click.command()
+@click.option("--name", default="current", show_default=True, help="The profile's name.")
+@on_host
+def export(out: Output, host: Host, name: str) -> int:
+    """Print the present layout as a profile file.
+
+    \b
+      gpupart export > layout.yaml
+      gpupart apply -f layout.yaml
+    """
+    from gpupart.profiles.native import write_native
+
+    if not name.strip() or not name.isprintable():
+        raise BadInput(f"{quote(name)} cannot be a profile's name. Use printable characters.")
+    with Session.reading(host) as session:
+        inventory = session.observe()
+    if not inventory.gpus:
+        raise fault_error(inventory.faults) if inventory.faults else no_gpus()
+    profile = export_profile(inventory, name.strip())
+    if not profile.rules:
+        raise NoMatch("no GPU here can be partitioned, so there is nothing to export. See `gpupart status`.")
+    out.warn(_export_warnings(inventory))
+    out.line(write_native(profile).rstrip())
+    out.bare_document({"version": 1, "profiles": {profile.name: profile.rules}})
+    return 0
+
+
+def _export_warnings(inventory: Inventory) -> Iterator[str]:
+    for fault in inventory.faults:
+        yield f"{fault.label} is left out: {fault.reason}"
+    for gpu in inventory.gpus:
+        for each in gpu.instances if isinstance(gpu, NvidiaGpu) else ():
+            if not each.compute:
+                yield f"{gpu.label}: {each.profile}@{each.start} has no compute instance. Applying this gives it one."
