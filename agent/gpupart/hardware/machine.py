@@ -17,6 +17,9 @@ class Files(Protocol):
     def names(self, path: str) -> list[str]:
         """A folder's entries in order; none if it is absent or closed to us."""
 
+    def inode(self, path: str) -> int:
+        """Tells a file from one that has since taken its place; 0 if it is absent."""
+
     def link(self, path: str) -> str:
         """Where a symbolic link points; nothing if it is absent or no link."""
 

@@ -29,6 +29,12 @@ class RealFiles:
         except OSError:
             return []
 
+    def inode(self, path: str) -> int:
+        try:
+            return os.stat(path).st_ino
+        except OSError:
+            return 0
+
     def link(self, path: str) -> str:
         try:
             return os.readlink(path)

@@ -21,7 +21,7 @@ from gpupart.model.result import Result
 from gpupart.model.wording import count, quote
 from gpupart.planning import findings
 from gpupart.planning.plan import plan
-from gpupart.planning.resolve import no_gpus
+from gpupart.planning.resolve import fault_error, no_gpus
 
 BOOT_UNIT = "gpupart-boot.service"
 
@@ -61,10 +61,10 @@ def examine(host: Host, environ: Mapping[str, str]) -> list[Check]:
         checks.append(Check("driver", "problem", str(error)))
     units = Systemd(host.machine, settings.timeout).units([BOOT_UNIT, *KUBELET_UNITS, *RIVAL_UNITS])
     checks += _units(units)
-    if can_boot:
-        checks += _next_boot(session, environ)
-    else:
+    if not can_boot:
         checks.append(Check("next-boot", "problem", "it will fail, and touch no GPU, until the above is mended."))
+    elif session.inventory.devices:
+        checks += _next_boot(session, environ)
     rivals = [Check("rivals", "problem", " ".join(each)) for each in find_rivals(host.machine.files, units or {})]
     return checks + (rivals or [Check("rivals", "ok", "no other partition manager found.")])
 
@@ -159,12 +159,14 @@ def _next_boot(session: Session, environ: Mapping[str, str]) -> Iterator[Check]:
             return
         if boot.fatal_reloads(session.journal, profile) >= boot.MAX_FATAL_RELOADS:
             raise GpupartError(boot.gave_up())
-        work = plan(session.inventory, session.target_for(profile)) if session.inventory.devices else None
+        target = session.target_for(profile)
+        if broken := [fault for fault in target.faults if fault.problem != "no-driver"]:
+            raise fault_error(broken)
     except GpupartError as error:
         yield Check("next-boot", "problem", f"it will fail: {error}")
         return
     yield Check("next-boot", "ok", f"it will apply {quote(profile.name)}, from {first}.{shadows}")
-    if work and work.steps:
+    if (work := plan(session.inventory, target)).steps:
         yield Check(
             "next-boot", "warning", f"the GPUs are {count(len(work.steps), 'step')} away from it. Run `gpupart boot`."
         )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 from gpupart.model.errors import BadInput
 from gpupart.model.wording import quote
@@ -31,15 +32,16 @@ class InstanceName:
     compute: int | None = None
     start: int | None = None
 
-    @classmethod
-    def match(cls, text: str) -> "InstanceName | None":
+    @staticmethod
+    @lru_cache(maxsize=256)  # the planner asks about each GPU's own names again and again
+    def match(text: str) -> "InstanceName | None":
         found = _NAME.fullmatch(text.strip().lower())
         if not found:
             return None
         slices = int(found["slices"])
         compute, gb, start = (int(found[key]) if found[key] else None for key in ("compute", "gb", "start"))
         suffix = re.sub(r"^\.", "+", found["suffix"] or "")  # a label value cannot hold a plus sign
-        return cls(slices, gb, suffix, None if compute == slices else compute, start)
+        return InstanceName(slices, gb, suffix, None if compute == slices else compute, start)
 
     @classmethod
     def parse(cls, text: str) -> "InstanceName":

@@ -1,6 +1,7 @@
 """YAML read as nodes, which keeps what `safe_load` loses: line numbers, duplicate keys, and the text of a
 value such as the PCI address 0000:10:00.0, which YAML takes for a number."""
 
+import json
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -93,7 +94,7 @@ def read_documents(stream: BinaryIO, file: str) -> list[Node]:
     if len(data) > MAX_BYTES:
         raise BadInput(f"{file} is larger than 1 MiB. Check that it is the right file, or split it.")
     try:
-        roots = list(yaml.compose_all(data, yaml.SafeLoader))
+        roots = list(yaml.compose_all(_without_json_tabs(data), yaml.SafeLoader))
         _count_values(roots, MAX_VALUES)
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
@@ -105,6 +106,15 @@ def read_documents(stream: BinaryIO, file: str) -> list[Node]:
     except (RecursionError, OverflowError):
         raise BadInput(f"{file} nests too deeply, or its aliases expand too far. Simplify it.") from None
     return [node for root in roots if not (node := Node(file, root)).is_empty]
+
+
+def _without_json_tabs(data: bytes) -> bytes | str:
+    """JSON is YAML, except that it may be indented with tabs. It cannot hold a bare tab anywhere else."""
+    try:
+        json.loads(data)
+    except ValueError:
+        return data
+    return data.decode(json.detect_encoding(data)).replace("\t", " ")
 
 
 def _count_values(nodes: list[yaml.Node], budget: int) -> int:

@@ -110,6 +110,6 @@ def unload(world: World) -> None:
 def load(world: World) -> None:
     if "amdgpu" not in world.modules:
         world.modules.append("amdgpu")
-        world.selected = {}
+        world.selected, world.loads = {}, world.loads + 1
         for card in world.amd:
             card.start()

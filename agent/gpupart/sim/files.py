@@ -64,6 +64,11 @@ class SimFiles:
         entry = self._find(path)
         return sorted(entry) if isinstance(entry, Mapping) else []
 
+    def inode(self, path: str) -> int:
+        if not _is_drawn(path):
+            return self._disk.inode(str(inside(self._store, path)))
+        return 0 if self._find(path) is None else 1 + self._store.read().loads
+
     def link(self, path: str) -> str:
         entry = self._find(path)
         return entry.target if isinstance(entry, kernel.Link) else ""

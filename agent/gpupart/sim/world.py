@@ -142,6 +142,8 @@ class World:
     traps: list[Trap] = field(default_factory=list)
     #: Changing calls since the boot.
     changes: int = 0
+    #: How often amdgpu has been loaded again.
+    loads: int = 0
 
     @classmethod
     def build(cls, gpus: Sequence[Model], quirks: Sequence[Quirk]) -> "World":

@@ -11,7 +11,7 @@ from gpupart.hardware.machine import Machine
 from gpupart.model.errors import GpupartError, HardwareError, NoDriver
 from gpupart.model.holder import Holder
 from gpupart.model.inventory import AmdGpu, FixedGpu, Inventory
-from gpupart.planning.steps import LoadDriver, MemoryRequest, SetComputeMode, SetMemoryMode, Step
+from gpupart.planning.steps import LoadDriver, SetComputeMode, SetMemoryMode, Step
 
 Interface = Literal["sysfs", "amdsmi"]
 
@@ -40,7 +40,8 @@ class AmdBackend:
             case SetMemoryMode():
                 self._set_memory(step)
             case LoadDriver():
-                self._load(step.gpus)
+                module.load(self._machine)
+                self._wait_for(step.gpus)
             case _:
                 raise TypeError(f"not a step for an AMD GPU: {step!r}")
 
@@ -60,33 +61,32 @@ class AmdBackend:
         return [gpu.address for gpu in self._seen.gpus if not isinstance(gpu, FixedGpu) or gpu.driver == "amdgpu"]
 
     def _set_memory(self, step: SetMemoryMode) -> None:
+        machine, loaded = self._machine, module.incarnation(self._machine)
         requested: tuple[str, ...] = ()
         try:
+            # Before ROCm 7.0, amdsmi reloads the driver itself after each request. So it is given only the last,
+            # and we do whatever part of the reload it has not.
             for request in step.requests:
-                # An older amdsmi reloads the driver for each request, so it is given only the last.
-                writer = self._writer if request == step.requests[-1] else SysfsWriter(self._machine)
+                writer = self._writer if request == step.requests[-1] else SysfsWriter(machine)
                 writer.request_memory(request.gpus[0], request.memory)
                 requested += request.gpus
-            if self._other_memory(step.requests[-1]):
-                module.unload(self._machine)
+            if module.incarnation(machine) == loaded:
+                module.unload(machine)
         except GpupartError as error:
             error.left_pending = requested
             raise
-        self._load(step.gpus)
+        if module.incarnation(machine) in (0, loaded):
+            module.load(machine)
+        self._wait_for(step.gpus)
         for request in step.requests:
-            if kept := self._other_memory(request):
-                raise HardwareError(
-                    f"the firmware kept {kept} without saying why. Look for NPS lines in `dmesg`, "
-                    f"and check that the firmware supports {request.memory}."
-                )
+            for gpu in map(self._seen.at, request.gpus):
+                if isinstance(gpu, AmdGpu) and gpu.memory != request.memory:
+                    raise HardwareError(
+                        f"the firmware kept {gpu.memory} without saying why. Look for NPS lines in `dmesg`, "
+                        f"and check that the firmware supports {request.memory}."
+                    )
 
-    def _other_memory(self, request: MemoryRequest) -> str:
-        """A memory mode other than the requested one, if a GPU of the hive shows it."""
-        gpus = map(self.observe().at, request.gpus)
-        return next((gpu.memory for gpu in gpus if isinstance(gpu, AmdGpu) and gpu.memory != request.memory), "")
-
-    def _load(self, addresses: tuple[str, ...]) -> None:
-        module.load(self._machine)
+    def _wait_for(self, addresses: tuple[str, ...]) -> None:
         clock = self._machine.clock
         deadline = clock.now() + self._reload_wait
         while True:

@@ -11,6 +11,11 @@ def version(machine: Machine) -> str:
     return peek(machine.files, f"{_LOADED}/version") or "in-tree"
 
 
+def incarnation(machine: Machine) -> int:
+    """Changes whenever the module is loaded again; 0 while it is not loaded."""
+    return machine.files.inode(_LOADED)
+
+
 def forced_compute(machine: Machine) -> str:
     number = peek(machine.files, f"{_LOADED}/parameters/user_partt_mode")
     return {str(position): mode for position, mode in enumerate(COMPUTE_MODES)}.get(number, "")
