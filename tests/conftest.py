@@ -1,0 +1,41 @@
+import importlib
+import itertools
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from gpupart.host.records import Journal, Saved
+from gpupart.host.state import State
+from gpupart.model.result import Result
+from nodes import Node
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _warm_start():
+    """Does once what every forked run would otherwise do again."""
+    for name in ("pynvml", "gpupart.profiles.native", "gpupart.sim.machine", "gpupart.host.doctor"):
+        importlib.import_module(name)
+    for record in (Saved, Journal, Result):
+        State(Path(__file__).with_name("state-format-1")).read(record)
+
+
+@pytest.fixture(autouse=True)
+def _own_folders(monkeypatch, tmp_path):
+    """No test reads this host's settings, or writes its state."""
+    for name in list(os.environ):
+        if name.startswith("GPUPART_") or name in ("NVIDIA_MIG_PROFILE_LAYOUT", "GPU_INSTANCE_PROFILE", "NO_COLOR"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("GPUPART_CONFIG_DIR", str(tmp_path / "host-etc"))
+    monkeypatch.setenv("GPUPART_STATE_DIR", str(tmp_path / "host-state"))
+
+
+@pytest.fixture
+def new(tmp_path):
+    """Makes simulated nodes: new("H100-80:8"), new("A100-40", "no-reset")."""
+    numbers = itertools.count()
+    return lambda *description: Node(tmp_path / f"node{next(numbers)}", *description)

@@ -1,0 +1,215 @@
+"""A simulated node, driven through the real command line and checked against the simulator's own state."""
+
+import gc
+import json
+import os
+import signal
+import sys
+import tempfile
+import time
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpupart.catalog.machines import address_of, parse_machine
+from gpupart.cli import main
+from gpupart.sim import amdgpu
+from gpupart.sim.quirks import Quirk
+from gpupart.sim.store import Store
+from gpupart.sim.world import Process, Service, Trap, World
+
+#: Calls that change a GPU or its driver.
+WRITES = ("mig-mode", "create-", "destroy-", "compute-mode", "memory-mode", "modprobe", "nvidia-smi -r")
+
+
+@dataclass
+class Ran:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+class Running:
+    """gpupart in a process of its own. Forking saves each run the interpreter's start."""
+
+    def __init__(self, words, stdin="", env=None, prepare=None):
+        self.files = [tempfile.TemporaryFile("w+") for _ in range(3)]  # noqa: SIM115
+        self.files[0].write(stdin)
+        self.files[0].seek(0)
+        self.pid = os.fork()
+        if self.pid == 0:
+            self._become(words, env or {}, prepare)
+
+    def _become(self, words, env, prepare):
+        code = 70
+        try:
+            for number, file in enumerate(self.files):
+                os.dup2(file.fileno(), number)
+            sys.stdin, sys.stdout, sys.stderr = (open(n, m, closefd=False) for n, m in enumerate("rww"))  # noqa: SIM115
+            os.environ.update(env)
+            gc.disable()  # a collection would copy all of pytest's memory
+            os.fsync = lambda _: None  # no test loses the page cache, and one checks the calls
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(60)  # a run that hangs fails its test, and does not stall the suite
+            if prepare:
+                prepare()
+            main([str(word) for word in words], prog_name="gpupart")
+        except SystemExit as ending:
+            code = ending.code or 0
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            for stream in (sys.stdout, sys.stderr):
+                stream.flush()
+            os._exit(code)
+
+    def signal(self, number):
+        os.kill(self.pid, number)
+
+    def wait_for(self, text):
+        until(lambda: text.encode() in os.pread(self.files[2].fileno(), 1 << 16, 0))
+
+    def wait(self):
+        code = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+        texts = []
+        for file in self.files:
+            with file:
+                file.seek(0)
+                texts.append(file.read())
+        ran = Ran(code, *texts[1:])
+        assert "Traceback" not in ran.err, ran.err
+        assert "report this as a bug" not in ran.err, ran.err
+        return ran
+
+
+def gpupart(*words, **options):
+    return Running(words, **options).wait()
+
+
+def until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.005)
+
+
+class Node:
+    def __init__(self, folder, gpus, *quirks):
+        self.folder = Path(folder)
+        self.store = Store.create(self.folder, World.build(parse_machine(gpus), [Quirk(each) for each in quirks]))
+        self.state = self.folder / "var/lib/gpupart"
+        self.edit = self.store.edit
+        self.reboot = self.store.reboot
+        #: Runs in gpupart's process before it starts.
+        self.prepare = None
+        #: The driver calls of the last run.
+        self.calls = []
+        self._settings = {}
+
+    @property
+    def world(self):
+        return self.store.read()
+
+    def start(self, *words, **options):
+        return Running([*words, "--sim", self.folder], **{"prepare": self.prepare, **options})
+
+    def run(self, *words, **options):
+        earlier = len(self.store.calls())
+        ran = self.start(*words, **options).wait()
+        if ran.code == -signal.SIGKILL:
+            until(self.is_unlocked)
+        self.calls = self.store.calls()[earlier:]
+        return ran
+
+    def ok(self, *words, **options):
+        ran = self.run(*words, **options)
+        assert ran.code == 0, ran.err + ran.out
+        return ran
+
+    def is_unlocked(self):
+        from gpupart.host.state import State
+        from gpupart.model.errors import Busy
+
+        try:
+            with State(self.state).lock():
+                return True
+        except Busy:
+            return False
+
+    def called(self, prefix):
+        return [call for call in self.calls if call.startswith(prefix)]
+
+    @property
+    def writes(self):
+        """The last run's attempts to change a GPU, refused ones included."""
+        return [call for call in self.calls if call.rpartition(": ")[2].startswith(WRITES)]
+
+    def layouts(self):
+        """Each GPU as words: `off`, `3g.40gb@4 1c.2g.20gb@0` in the order of creation, or `CPX/NPS4`."""
+        return [_mig(card) for card in self.world.nvidia] + [
+            f"{card.compute}/{card.memory}" if "amdgpu" in self.world.modules else "no driver"
+            for card in self.world.amd
+        ]
+
+    def contents(self):
+        """The same, whatever the order of creation."""
+        return [sorted(layout.split()) for layout in self.layouts()]
+
+    def partitions(self):
+        return len(amdgpu.kfd_nodes(self.world))
+
+    def saved(self):
+        path = self.state / "profile.json"
+        return json.loads(path.read_text())["name"] if path.exists() else None
+
+    def write(self, path, text, mode=0o644):
+        file = self.folder / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+        file.chmod(mode)
+        return file
+
+    def set(self, **settings):
+        self._settings |= settings
+        self.write("etc/gpupart/config.yaml", json.dumps(self._settings))
+
+    def define(self, name, *rules):
+        """A profile in the folder. Each rule is a YAML flow mapping without its braces."""
+        lines = "".join(f"    - {{{rule}}}\n" for rule in rules)
+        self.write(f"etc/gpupart/profiles.d/{name}.yaml", f"version: 1\nprofiles:\n  {name}:\n{lines}")
+        return name
+
+    def workload(self, gpu, start=None, pid=4242, command="python", **more):
+        with self.edit() as world:
+            world.processes.append(Process(pid, command, runs_on=address_of(gpu), start=start, **more))
+
+    def daemon(self, unit, gpus=(), pid=900, command="monitor", **service):
+        """A process that has GPUs open without running on them. Without a unit it belongs to no service."""
+        with self.edit() as world:
+            if unit:
+                world.services[unit] = Service(**service)
+            world.processes.append(Process(pid, command, unit, opens=[address_of(gpu) for gpu in gpus]))
+
+    def stopped(self):
+        return [name for name, service in self.world.services.items() if not service.active]
+
+    def trap(self, effect, *numbers):
+        """At these changing calls, counted from now."""
+        with self.edit() as world:
+            world.traps += [Trap(world.changes + number, effect) for number in numbers]
+
+    def wait_for_hang(self):
+        until(lambda: any(call.startswith("hang") for call in self.store.calls()))
+
+
+def _mig(card):
+    words = []
+    for each in card.instances:
+        name, whole = f"{each.profile}@{each.start}", int(each.profile[0])
+        words += [name if one.slices == whole else f"{one.slices}c.{name}" for one in each.compute] or [f"0c.{name}"]
+    pending = "" if card.pending == card.mig else " pending"
+    return ((" ".join(words) or "on") if card.mig else "off") + pending
