@@ -1,0 +1,57 @@
+"""The manual says what the program does."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from gpupart.catalog.models import models
+from gpupart.cli import main
+from gpupart.host.settings import Settings, load_settings
+from gpupart.sim.quirks import Quirk
+from nodes import gpupart
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "console")], ids=lambda page: page.name)
+def test_console_examples_print_what_they_show(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for example in "".join(blocks(page, "console")).split("$ gpupart ")[1:]:
+        command, _, shown = example.partition("\n")
+        ran = gpupart(*shlex.split(command))
+        assert (ran.code, ran.out) == (0, shown)
+
+
+def test_the_documented_defaults_are_the_defaults_and_the_other_settings_are_valid(tmp_path):
+    loaded = []
+    for block in blocks(ROOT / "docs/host.md", "yaml"):
+        (tmp_path / "config.yaml").write_text(block)
+        loaded.append(load_settings(tmp_path / "config.yaml"))
+    assert [each == Settings() for each in loaded] == [True, False]
+
+
+def test_the_example_profiles_fit():
+    (example,) = blocks(ROOT / "docs/profiles.md", "yaml")
+    ran = gpupart("validate", "-f", "-", "--gpus", "H100-80:8,MI300X:8", stdin=example)
+    assert ran.out.split() == ["fits:", "inference", "fits:", "small"]
+
+
+@pytest.mark.parametrize(
+    ("page", "names"), [("commands", main.commands), ("simulator", [*models(), *(each.value for each in Quirk)])]
+)
+def test_every_command_model_and_quirk_is_documented(page, names):
+    text = (ROOT / f"docs/{page}.md").read_text()
+    assert [name for name in names if f"`{name}" not in text] == []
+
+
+def test_links_lead_somewhere():
+    links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())]
+    assert links
+    assert [link for page, link in links if not (page.parent / link).exists()] == []
