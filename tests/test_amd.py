@@ -237,3 +237,13 @@ def test_partitions_that_are_missing_for_no_known_reason_are_a_failure(new):
     for command in (("boot",), ("assert", "cpx_nps1")):
         ran = node.run(*command)
         assert (ran.code, "GPU 1 (0000:13:00.0): CPX should give 8 partitions" in ran.out + ran.err) == (1, True)
+
+
+def test_a_profile_that_covers_part_of_a_hive_comes_back_after_a_reboot(new):
+    node = new("MI300X:3")
+    node.ok("apply", "cpx_nps4")
+    node.ok("apply", node.define("p", "gpus: 0, compute: QPX, memory: NPS4"))
+    for _ in range(2):
+        node.reboot()
+        node.ok("boot")
+        assert node.layouts() == ["QPX/NPS4", "CPX/NPS4", "CPX/NPS4"]

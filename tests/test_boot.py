@@ -234,3 +234,62 @@ def test_boots_that_died_count_only_in_a_row(new):
         die_in_the_reload(node)
         node.reboot()
         node.ok("boot")
+
+
+def test_runs_that_die_within_one_boot_count_once_and_the_driver_is_loaded_again(new):
+    node = new("MI300X:2")
+    node.ok("apply", "cpx_nps4")
+    die_in_the_reload(node)
+    node.trap("kill", 1)
+    node.run("boot")
+    node.ok("boot")
+    assert (node.layouts(), (node.state / "journal.json").exists()) == (["CPX/NPS4"] * 2, False)
+
+
+def test_a_boot_ignores_vfio_gpus_even_if_the_profile_names_them_or_they_are_all_there_is(new):
+    node = new("H100-80:2")
+    node.ok("apply", node.define("p", "gpus: 0-1, mig: 7g"))
+    for index, layouts in enumerate((["off", WHOLE], ["off", "off"])):
+        with node.edit() as world:
+            world.nvidia[index].bound_to = "vfio-pci"
+        node.reboot()
+        node.ok("boot")
+        assert node.layouts() == layouts
+
+
+def test_a_replacement_that_cannot_hold_the_saved_profile_fails_alone(new):
+    node = new("H100-80:2")
+    node.ok("apply", "7g.80gb")
+    with node.edit() as world:
+        world.nvidia[0].model, world.nvidia[0].serial = "B200", "00000001"
+    node.reboot()
+    ran = node.run("boot")
+    assert (ran.code, node.layouts(), "NVIDIA B200 cannot hold" in ran.err) == (1, ["off", WHOLE], True)
+
+
+def test_a_gpu_that_a_loaded_driver_did_not_take_is_a_failure_and_not_deferred(new):
+    node = new("MI300X:2", "pod-driver")
+    node.set(profile="cpx_nps1", driverWait="100ms")
+    with node.edit() as world:
+        world.modules.append("amdgpu")
+        world.amd[1].probe_fails = True
+    ran = node.run("boot")
+    assert (ran.code, "GPU 1 (0000:13:00.0): amdgpu is loaded but has not taken" in ran.err) == (1, True)
+
+
+def test_a_broken_profile_file_blocks_neither_unmanaged_nor_the_rescue_switch(new):
+    node = new("H100-80")
+    node.write("etc/gpupart/profiles.d/p.yaml", "{broken")
+    node.ok("apply", "unmanaged")
+    with node.edit() as world:
+        world.cmdline = "gpupart.profile=7g"
+    assert source(node) == ("kernel", "7g")
+
+
+def test_unmanaged_in_the_settings_supersedes_an_applied_profile_for_good(new):
+    node = new("H100-80")
+    node.ok("apply", "7g")
+    node.set(profile="unmanaged")
+    node.ok("boot")
+    node.set(profile=None)
+    assert source(node) == (None, None)

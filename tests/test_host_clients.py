@@ -160,3 +160,30 @@ def test_a_cdi_refresh_that_fails_is_visible(new):
     with node.edit() as world:
         world.absent.append("nvidia-ctk")
     assert "/etc/cdi/nvidia.yaml lists the old devices" in node.ok("apply", "7g").err
+
+
+def test_a_service_is_not_stopped_if_that_would_stop_one_that_is_not_listed(new):
+    node = new("A30")
+    node.daemon(PERSISTENCED, [0], required_by=["nvsm.service"])
+    node.daemon("nvsm.service", pid=901, required_by=["kubelet.service"])
+    node.daemon("kubelet.service", pid=902)
+    ran = node.run("apply", "4g")
+    assert (ran.code, verbs(node), node.writes, "would also stop kubelet.service" in ran.err) == (3, [], [], True)
+
+
+def test_a_listed_service_that_stops_along_with_another_is_started_again(new):
+    node = new("H100-80")
+    node.ok("apply", "4g")
+    node.daemon(DCGM, [0], required_by=["dcgm-exporter.service"])
+    node.daemon("dcgm-exporter.service", pid=901)
+    node.ok("apply", "7g")
+    assert ("start --no-block dcgm-exporter.service" in verbs(node), node.stopped()) == (True, [])
+
+
+def test_a_listed_service_that_could_not_be_stopped_still_blocks_before_any_write(new):
+    node = new("MI300X")
+    node.daemon("gpuagent.service", [0])
+    with node.edit() as world:
+        world.absent.append("systemctl")
+    ran = node.run("apply", "cpx_nps4")
+    assert (ran.code, node.writes, "pid 900" in ran.err) == (3, [], True)

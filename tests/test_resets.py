@@ -1,6 +1,11 @@
 """MIG mode on GPUs that need a reset for it, and the setting `reboot`."""
 
+import fcntl
+
 import pytest
+
+from gpupart.sim.nvml import SESSION_LOCK
+from nodes import until
 
 
 def test_only_gpus_whose_mode_is_pending_are_reset_and_with_our_session_closed(new):
@@ -123,3 +128,44 @@ def test_the_sentinel_is_withdrawn_only_if_it_is_ours(new, theirs):
     node.run("apply", "4g")
     node.ok("apply", "all-disabled")
     assert (sentinel.read_text() if sentinel.exists() else None) == theirs
+
+
+def test_once_does_not_reboot_under_a_workload(new):
+    node = new("A30:2", "no-reset")
+    node.set(reboot="once")
+    node.workload(1)
+    ran = node.run("apply", node.define("p", "gpus: 0, mig: 4g"))
+    assert (ran.code, node.called("systemctl reboot"), "does not reboot while pid 4242" in ran.err) == (4, [], True)
+
+
+def test_a_reset_waits_for_a_passing_client(new):
+    node = new("A30")
+    with (node.folder / SESSION_LOCK).open("a") as session:
+        fcntl.flock(session, fcntl.LOCK_SH)
+        running = node.start("apply", "4g")
+        until(lambda: any(call.startswith("refused: nvidia-smi") for call in node.store.calls()))
+        fcntl.flock(session, fcntl.LOCK_UN)
+    assert running.wait().code == 0
+
+
+@pytest.mark.parametrize("earlier", [None, "all-disabled"])
+def test_a_layout_that_proves_impossible_only_after_its_reboot_is_withdrawn(new, earlier):
+    node = new("A100-40", "no-reset", "old-driver")
+    if earlier:
+        node.ok("apply", earlier)
+    assert (node.run("apply", "1g.6gb").code, node.saved()) == (4, "1g.6gb")
+    node.reboot()
+    assert (node.run("boot").code, node.saved(), node.layouts()) == (2, earlier, ["on pending"])
+    node.reboot()
+    node.ok("boot")
+    assert node.layouts() == ["off"]
+
+
+def test_a_reboot_whose_pending_mode_a_rollback_cancelled_is_not_spent(new):
+    node = new("A30:2", "no-reset")
+    node.set(reboot="sentinel")
+    node.run("apply", "4g")
+    node.trap("fail", 2)
+    assert node.run("apply", "all-disabled").code == 1
+    node.reboot()
+    assert node.run("boot").code == 4

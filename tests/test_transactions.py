@@ -184,3 +184,10 @@ def test_a_reader_that_goes_away_does_not_cut_a_change_short(node):
 
     node.ok("apply", "7g", prepare=close_the_pipe)
     assert node.layouts() == ["7g.80gb@0"] * 2
+
+
+def test_a_damaged_file_does_not_keep_services_stopped(node):
+    node.trap("kill", 3)
+    node.run("apply", "7g")
+    (node.state / "result.json").write_text("{")
+    assert (node.run("boot").code, node.stopped(), node.writes) == (2, [], [])

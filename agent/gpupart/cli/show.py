@@ -18,7 +18,7 @@ from gpupart.model.result import Result
 from gpupart.model.wording import quote
 from gpupart.planning import findings
 from gpupart.planning.plan import plan
-from gpupart.planning.resolve import fault_error, no_gpus, resolve
+from gpupart.planning.resolve import fault_error, no_gpus
 from gpupart.profiles.builtin import builtins_for
 from gpupart.profiles.export import export as export_profile
 from gpupart.profiles.rules import Profile
@@ -74,7 +74,7 @@ def _in_force(session: Session, source: Source, warnings: list[str]) -> tuple[Pr
     profile, inventory = None, session.inventory
     try:
         profile = profile_from(source, session.host, session.saved)
-        target = resolve(profile, inventory)
+        target = session.target_for(profile, at_boot=True)
     except GpupartError as error:
         warnings.append(f"the next boot will fail: {error}")
         return profile, None

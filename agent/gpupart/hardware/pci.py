@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 from gpupart.hardware.machine import Files, peek
-from gpupart.model.inventory import Device, Fault, FixedGpu, Vendor
+from gpupart.model.inventory import DRIVERS, Device, Fault, FixedGpu, Vendor
 
 DEVICES = "/sys/bus/pci/devices"
-DRIVERS: dict[Vendor, str] = {"nvidia": "nvidia", "amd": "amdgpu"}
 
 _VENDORS: dict[str, Vendor] = {"0x10de": "nvidia", "0x1002": "amd"}
 _CLASSES = ("0x03", "0x12")  # display controllers and processing accelerators

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from gpupart.hardware.pci import DRIVERS
 from gpupart.host.change import Change
 from gpupart.host.converge import Converger
 from gpupart.host.engine import Ending, Run, leave_alone, locked_run
@@ -12,7 +11,7 @@ from gpupart.host.records import FatalReloads, Journal
 from gpupart.host.session import Session
 from gpupart.host.sources import SKIP, kernel_source, profile_from, sources
 from gpupart.model.errors import HardwareError, Outcome
-from gpupart.model.inventory import AmdGpu, Device, Fault, Vendor, label_all
+from gpupart.model.inventory import DRIVERS, AmdGpu, Device, Fault, Vendor, label_all
 from gpupart.model.result import Result
 from gpupart.planning.resolve import covered_faults
 from gpupart.profiles.builtin import UNMANAGED
@@ -39,33 +38,34 @@ def _boot(run: Run, environ: Mapping[str, str]) -> Ending:
     source = found[0]
     run.source = source.source
     profile = run.profile = profile_from(source, session.host, session.saved)
+    save_as = None if source.source == "kernel" else source.source
     if not profile.rules:
-        return leave_alone(Converger(session))
+        return leave_alone(session, profile, save_as)
 
     deaths = fatal_reloads(session.journal, profile)
     if deaths >= MAX_FATAL_RELOADS:
         raise HardwareError(gave_up())
-    converger = Converger(session, FatalReloads(profile.hash, deaths + 1))
+    converger = Converger(session, FatalReloads(profile.hash, deaths + 1, session.journal.boot_id))
     session.progress.note(f"profile {profile.name}, from {source}")
     try:
         deferred = _wait_for_gpus(converger, profile)
-        save_as = None if source.source == "kernel" else source.source
         ending = run.carry_out(Change(converger, profile, save_as, is_live=False, deferred=deferred))
     finally:
-        if session.journal.fatal_reloads != converger.if_fatal:
+        if not converger.lost_a_reload:
             session.record(fatal_reloads=None)
     if deferred:
         drivers = " and ".join(DRIVERS[vendor] for vendor in deferred)
         return Outcome.DEFERRED, (
             f"this host has no {drivers} driver of its own, so a pod has to bring it, after kubelet starts. "
-            "Run `gpupart boot` again once it has. To wait for a driver instead, set `driver: host`."
+            "If the host does load one, only late, set `driver: host` to wait for it."
         )
     return ending
 
 
 def fatal_reloads(journal: Journal, profile: Profile) -> int:
+    """In the boots before this one."""
     fatal = journal.fatal_reloads
-    return fatal.count if fatal and fatal.hash == profile.hash else 0
+    return fatal.count - (fatal.boot_id == journal.boot_id) if fatal and fatal.hash == profile.hash else 0
 
 
 def gave_up() -> str:

@@ -1,14 +1,23 @@
 """A change as a transaction: refuse, or record the intent, act, read back, and undo what went wrong."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gpupart.host import clients, containers, reboot
 from gpupart.host.converge import Converger
 from gpupart.host.hooks import run_hooks
 from gpupart.host.records import Saved
 from gpupart.host.session import Preview, Session
-from gpupart.model.errors import BadInput, GpupartError, HardwareError, Hung, Interrupted, Outcome, RebootRequired
+from gpupart.model.errors import (
+    BadInput,
+    GpupartError,
+    HardwareError,
+    Hung,
+    Impossible,
+    Interrupted,
+    Outcome,
+    RebootRequired,
+)
 from gpupart.model.holder import Holder
 from gpupart.model.inventory import NvidiaGpu, Vendor
 from gpupart.model.result import Rollback
@@ -42,7 +51,11 @@ class Change:
     def run(self) -> Outcome:
         """From the hardware as last observed. Raises the error that any other outcome ends in."""
         session = self.session
-        preview = session.preview(self.profile)
+        try:
+            preview = session.preview(self.profile, at_boot=not self.is_live)
+        except Impossible:
+            self._withdraw_if_unchecked()
+            raise
         self.warnings += preview.target.warnings
         if self.is_live and preview.target.faults:
             raise fault_error(preview.target.faults)
@@ -69,6 +82,15 @@ class Change:
             session.record(unfinished=False)
         return outcome
 
+    def _withdraw_if_unchecked(self) -> None:
+        """A layout that was saved before an old driver could check it has now proved impossible."""
+        session, saved = self.session, self.session.saved
+        if saved and saved.hash == self.profile.hash and not Target(saved.target).is_complete:
+            session.host.state.replace_saved(saved.displaced)
+            session.saved = saved.displaced
+            self.warnings.append("the profile could not be checked when it was saved, and is saved no longer.")
+            self.rollback = self._roll_back()
+
     def _refuse_if_held(self, blockers: tuple[Holder, ...]) -> None:
         if blockers:
             self.blockers = blockers
@@ -80,7 +102,8 @@ class Change:
         hooks = session.settings.hooks.before
         if failure := next(run_hooks(session, "before", hooks, env), None):
             raise GpupartError(failure)
-        if clients.stop_services(session, preview) or hooks:  # both take time, in which a workload may start
+        # A service may not have let go, and a workload may have started in the meantime.
+        if clients.stop_services(session, preview) or hooks or preview.blockers:
             self._refuse_if_held(preview.plan.blockers(session.find_holders()))
         session.stop.check()
 
@@ -133,12 +156,13 @@ class Change:
             reboot.check_not_spent(session, self.profile.hash, text)
         if self.save_as and not self.deferred:
             save(session, self.profile, self.save_as, target)
-        session.record(before=())
+        if target.is_complete:  # otherwise the reboot may yet show that MIG has to go off again
+            session.record(before=())
         if errors:
             raise RebootRequired(text)
 
     def _aim(self) -> Target:
-        target = self.session.target_for(self.profile)
+        target = self.session.target_for(self.profile, at_boot=not self.is_live)
         if self.is_live and target.faults:
             raise fault_error(target.faults)
         return target
@@ -155,6 +179,7 @@ class Change:
                 errors.append(fault_error(faults))
             if not errors:
                 session.record(before=())
+                reboot.forget_unused(session)
         except GpupartError as error:
             errors = [error]
         if errors:
@@ -166,6 +191,8 @@ class Change:
 def save(session: Session, profile: Profile, source: str, target: Target) -> None:
     roster = roster_of(session.inventory) or session.roster
     saved = Saved(profile.name, profile.hash, source, profile.rules, target.gpus, roster, session.settings.profile)
+    if not target.is_complete and (earlier := session.saved):
+        saved = replace(saved, displaced=earlier if Target(earlier.target).is_complete else earlier.displaced)
     if saved != session.saved:
         session.host.state.write(saved)
         session.saved = saved

@@ -55,7 +55,7 @@ def remedy_for(holder: Holder, vendor: str) -> str:
 def stop_services(session: Session, preview: Preview) -> bool:
     """Whether any was running."""
     systemd = Systemd(session.machine, session.settings.timeout)
-    running = systemd.running(services_to_stop(preview, session.settings))
+    running = _with_dependents(systemd, systemd.running(services_to_stop(preview, session.settings)), session.settings)
     session.record(stopped=tuple(dict.fromkeys((*session.journal.stopped, *running))))
     for unit in running:
         session.stop.check()
@@ -63,6 +63,21 @@ def stop_services(session: Session, preview: Preview) -> bool:
         if not (done := systemd.stop(unit)).ok:
             raise GpupartError(f"cannot stop {unit}: {done.complaint}. See `systemctl status {unit}`.")
     return bool(running)
+
+
+def _with_dependents(systemd: Systemd, units: list[str], settings: Settings) -> list[str]:
+    """systemd stops whatever requires a unit, and starts none of it again. That might be kubelet."""
+    found = list(units)
+    for name in found:  # which grows
+        unit = (systemd.units([name]) or {}).get(name)
+        for other in systemd.running([each for each in (unit.dependents if unit else ()) if each not in found]):
+            if other not in (*settings.nvidia.services, *settings.amd.services):
+                raise Busy(
+                    f"stopping {name} would also stop {other}, which requires it. "
+                    f"Stop {other} yourself, or list it under `services` in the settings."
+                )
+            found.append(other)
+    return found
 
 
 def start_services(session: Session) -> list[str]:

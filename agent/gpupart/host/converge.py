@@ -21,6 +21,7 @@ class Converger:
     #: What to write in the journal for the length of a driver reload, in case this run never comes out of it.
     if_fatal: FatalReloads | None = None
     steps: int = 0
+    lost_a_reload: bool = False
     #: Signals to stop that have been answered already.
     _answered: int = field(default=0, init=False)
 
@@ -107,6 +108,7 @@ class Converger:
         try:
             session.worker.perform(step)
         except (Crashed, Hung):
+            self.lost_a_reload = True
             raise  # nobody knows how far it got, so the journal stands
         except GpupartError as error:
             left = error.left_pending

@@ -4,19 +4,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from gpupart.hardware.pci import DRIVERS
 from gpupart.host import boot
 from gpupart.host.clients import remedy_for
 from gpupart.host.host import Host
-from gpupart.host.records import Journal, Saved
 from gpupart.host.rivals import RIVAL_UNITS, find_rivals
 from gpupart.host.session import Session, doing
 from gpupart.host.settings import KUBELET_UNITS, Settings
 from gpupart.host.sources import profile_from, sources
-from gpupart.host.state import Record
 from gpupart.host.systemd import Systemd, Unit
 from gpupart.model.errors import GpupartError
-from gpupart.model.inventory import VENDOR_NAMES, AmdGpu, FixedGpu, by_message
+from gpupart.model.inventory import DRIVERS, VENDOR_NAMES, AmdGpu, FixedGpu, by_message
 from gpupart.model.result import Result
 from gpupart.model.wording import count, quote
 from gpupart.planning import findings
@@ -35,23 +32,9 @@ class Check:
 
 
 def examine(host: Host, environ: Mapping[str, str]) -> list[Check]:
-    checks: list[Check] = []
-
-    def read(kind: type[Record]) -> Record | None:
-        try:
-            return host.state.read(kind)
-        except GpupartError as error:
-            checks.append(Check("state", "problem", str(error)))
-            return None
-
-    try:
-        settings = host.settings()
-    except GpupartError as error:
-        settings = host.with_overrides(Settings())
-        checks.append(Check("settings", "problem", str(error)))
-    session = Session(host, settings, read(Saved), read(Journal))
-    last = read(Result)
-    can_boot = not checks
+    session, faults = Session.despite_faults(host)
+    checks = [Check("settings" if kind is Settings else "state", "problem", str(e)) for kind, e in faults.items()]
+    last = None if Result in faults else host.state.read(Result)
     checks += (Check("profiles", "problem", str(error)) for error in host.library().errors)
     checks += _leftovers(session, last)
     try:
@@ -59,9 +42,9 @@ def examine(host: Host, environ: Mapping[str, str]) -> list[Check]:
             checks.extend(_hardware(session))
     except GpupartError as error:
         checks.append(Check("driver", "problem", str(error)))
-    units = Systemd(host.machine, settings.timeout).units([BOOT_UNIT, *KUBELET_UNITS, *RIVAL_UNITS])
+    units = Systemd(host.machine, session.settings.timeout).units([BOOT_UNIT, *KUBELET_UNITS, *RIVAL_UNITS])
     checks += _units(units)
-    if not can_boot:
+    if faults:
         checks.append(Check("next-boot", "problem", "it will fail, and touch no GPU, until the above is mended."))
     elif session.inventory.devices:
         checks += _next_boot(session, environ)
@@ -157,9 +140,9 @@ def _next_boot(session: Session, environ: Mapping[str, str]) -> Iterator[Check]:
         if not profile.rules:
             yield Check("next-boot", "ok", f"it will leave the GPUs alone, as {first} says.{shadows}")
             return
-        if boot.fatal_reloads(session.journal, profile) >= boot.MAX_FATAL_RELOADS:
+        if boot.fatal_reloads(session.journal.as_of("the next boot"), profile) >= boot.MAX_FATAL_RELOADS:
             raise GpupartError(boot.gave_up())
-        target = session.target_for(profile)
+        target = session.target_for(profile, at_boot=True)
         if broken := [fault for fault in target.faults if fault.problem != "no-driver"]:
             raise fault_error(broken)
     except GpupartError as error:

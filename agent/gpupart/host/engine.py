@@ -8,9 +8,7 @@ from gpupart.host.change import Change, save
 from gpupart.host.converge import Converger
 from gpupart.host.host import Host
 from gpupart.host.progress import Progress
-from gpupart.host.records import Journal, Saved
 from gpupart.host.session import Session
-from gpupart.host.settings import Settings
 from gpupart.model.errors import BadInput, GpupartError, Outcome
 from gpupart.model.inventory import by_message
 from gpupart.model.result import Result
@@ -50,25 +48,24 @@ def apply(host: Host, profile: Profile, progress: Progress, persist: bool, forge
         run.profile, run.source = profile, "apply"
         if forget_missing:
             session.roster = ()
-        converger = Converger(session)
+        save_as = "apply" if persist else None
         if not profile.rules:
-            ending = leave_alone(converger)
-            if persist:
-                save(session, profile, "apply", Target())
-            return ending
+            return leave_alone(session, profile, save_as)
+        converger = Converger(session)
         converger.look()
-        ending = run.carry_out(Change(converger, profile, "apply" if persist else None, is_live=True))
+        ending = run.carry_out(Change(converger, profile, save_as, is_live=True))
         session.record(fatal_reloads=None)
         return ending
 
     return locked_run(host, "apply", progress, work)
 
 
-def leave_alone(converger: Converger) -> Ending:
+def leave_alone(session: Session, profile: Profile, save_as: str | None) -> Ending:
     """`unmanaged` drops a change that was cut short, but not a driver that we unloaded."""
-    session = converger.session
     if session.journal.reloading:
-        converger.look()
+        Converger(session).look()
+    if save_as:
+        save(session, profile, save_as, Target())
     session.record(before=(), unfinished=False)
     reboot.settle(session)
     return Outcome.SKIPPED, "the profile is 'unmanaged', so the GPUs are left alone."
@@ -78,25 +75,21 @@ def locked_run(host: Host, command: str, progress: Progress, work: Callable[[Run
     started = host.machine.clock.now()
     try:
         with host.state.lock() as lock:
-            # A damaged file stops the run here, before anything is touched or written over.
-            saved, journal, _ = host.state.read(Saved), host.state.read(Journal), host.state.read(Result)
-            bad_settings = None
-            try:
-                settings = host.settings()
-            except BadInput as error:  # services that an earlier run stopped are still owed a start
-                settings, bad_settings = host.with_overrides(Settings()), error
-            run = Run(Session(host, settings, saved, journal, lock, progress))
-            with run.session.stop.listening():
-                ending = _attempt(run, work, bad_settings)
-                return _finish(run, _result(run, command, ending, host.machine.clock.now() - started))
+            session, refusals = Session.despite_faults(host, lock, progress)
+            run = Run(session)
+            with session.stop.listening():
+                # A damaged file stops the work, but services that an earlier run stopped are still owed a start.
+                ending = _attempt(run, work, next(iter(refusals.values()), None))
+                result = _result(run, command, ending, host.machine.clock.now() - started)
+                return result if Result in refusals else _finish(run, result)
     except GpupartError as error:
         return Result(outcome=error.outcome, reason=str(error), command=command, boot_id=host.machine.boot_id)
 
 
-def _attempt(run: Run, work: Callable[[Run], Ending], bad_settings: BadInput | None) -> Ending:
+def _attempt(run: Run, work: Callable[[Run], Ending], refusal: BadInput | None) -> Ending:
     try:
-        if bad_settings:
-            raise bad_settings
+        if refusal:
+            raise refusal
         return work(run)
     except GpupartError as error:
         return error.outcome, str(error)

@@ -26,6 +26,8 @@ def request(session: Session, profile_hash: str) -> str:
     attempt = RebootRequest(profile_hash, session.journal.boot_id)
     if settings.reboot == "never":
         return "`gpupart boot` finishes the change after the reboot."
+    if settings.reboot == "once" and (working := [each for each in session.holders if each.hold == "workload"]):
+        return f"gpupart does not reboot while {working[0]} runs on a GPU. Drain the node, and reboot it."
     session.record(reboot=attempt)
     if settings.reboot == "sentinel":
         path = settings.reboot_sentinel
@@ -45,8 +47,14 @@ def request(session: Session, profile_hash: str) -> str:
     return f"gpupart could not ask for the reboot ({complaint})."
 
 
+def forget_unused(session: Session) -> None:
+    """A rollback cancels pending modes, so a reboot that is still to come can no longer count as having failed."""
+    if session.journal.reboot and session.journal.reboot.boot_id == session.journal.boot_id:
+        settle(session)
+
+
 def settle(session: Session) -> None:
-    """After a success. The sentinel goes only if it is ours, since package managers write the same file."""
+    """No reboot is needed now. The sentinel goes only if it is ours, since package managers write the same file."""
     files, path = session.machine.files, session.settings.reboot_sentinel
     if session.journal.reboot and peek(files, path) == _SENTINEL_TEXT:
         with suppress(OSError):

@@ -20,6 +20,8 @@ class Saved:
     gpus: tuple[Device, ...]
     #: `profile:` in the settings at the time, to notice a later edit.
     settings_profile: str | None = None
+    #: What was saved before, for as long as an old driver keeps this profile from being checked.
+    displaced: "Saved | None" = None
 
     @property
     def profile(self) -> Profile:
@@ -38,6 +40,8 @@ class FatalReloads:
 
     hash: str
     count: int
+    #: The latest of them.
+    boot_id: str = ""
 
 
 @dataclass(frozen=True)

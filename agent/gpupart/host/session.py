@@ -1,9 +1,9 @@
 """One run's view of a host: its settings, what it remembers, and its GPUs through the worker."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from gpupart.hardware.vendors import Vendors
 from gpupart.host.host import Host
@@ -12,14 +12,17 @@ from gpupart.host.records import Journal, Saved
 from gpupart.host.settings import Settings
 from gpupart.host.signals import StopRequests
 from gpupart.host.worker import Worker
-from gpupart.model.errors import GpupartError
+from gpupart.model.errors import BadInput, GpupartError
 from gpupart.model.holder import Holder
 from gpupart.model.inventory import AmdGpu, Inventory
+from gpupart.model.result import Result
 from gpupart.planning.plan import Plan, plan
 from gpupart.planning.resolve import resolve
 from gpupart.planning.roster import with_roster
 from gpupart.planning.target import Target
 from gpupart.profiles.rules import Profile
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,26 @@ class Session:
         """For commands that change nothing, and so need no lock."""
         return cls(host, host.settings(), host.state.read(Saved), host.state.read(Journal))
 
+    @classmethod
+    def despite_faults(
+        cls, host: Host, lock: int | None = None, progress: Progress | None = None
+    ) -> tuple["Session", dict[type, BadInput]]:
+        """Takes the default for any file that cannot be read, and returns why it could not."""
+        faults: dict[type, BadInput] = {}
+
+        def read(kind: type[T], reader: Callable[[], T | None]) -> T | None:
+            try:
+                return reader()
+            except BadInput as error:
+                faults[kind] = error
+                return None
+
+        saved = read(Saved, lambda: host.state.read(Saved))
+        journal = read(Journal, lambda: host.state.read(Journal))
+        read(Result, lambda: host.state.read(Result))
+        settings = read(Settings, host.settings) or host.with_overrides(Settings())
+        return cls(host, settings, saved, journal, lock, progress), faults
+
     def __enter__(self) -> "Session":
         return self
 
@@ -91,16 +114,16 @@ class Session:
             self.holders = self.worker.holders()
         return self.holders
 
-    def target_for(self, profile: Profile) -> Target:
+    def target_for(self, profile: Profile, at_boot: bool = False) -> Target:
         saved = Target(self.saved.target if self.saved and self.saved.hash == profile.hash else ())
-        return resolve(profile, self.inventory, saved, self.holders, Target(self.journal.before))
+        return resolve(profile, self.inventory, saved, self.holders, Target(self.journal.before), at_boot)
 
-    def preview(self, profile: Profile, all_holders: bool = False) -> Preview:
+    def preview(self, profile: Profile, all_holders: bool = False, at_boot: bool = False) -> Preview:
         """For the hardware as last observed. Unless asked, it looks for holders only if they could matter."""
-        target = self.target_for(profile)
+        target = self.target_for(profile, at_boot)
         if all_holders or plan(self.inventory, target).disrupts:
             self.find_holders()
-            target = self.target_for(profile)
+            target = self.target_for(profile, at_boot)
         return Preview(self.inventory, target, plan(self.inventory, target, self.holders), self.holders)
 
     def record(self, **changes: Any) -> None:

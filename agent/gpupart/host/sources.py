@@ -60,6 +60,11 @@ def profile_from(source: Source, host: Host, saved: Saved | None) -> Profile:
         return saved.profile
     name = source.profile or "unmanaged"
     try:
-        return builtin(name) if source.source == "environment" else host.library().find(name)
+        if source.source == "environment":
+            return builtin(name)
+        library = host.library()
+        if source.source == "kernel":
+            library.faults.clear()  # a broken file may be what the operator is rescuing the node from
+        return library.find(name)
     except BadInput as error:
         raise error.within(str(source)) from None

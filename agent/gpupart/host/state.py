@@ -52,9 +52,15 @@ class State:
 
     def write(self, record: Saved | Journal | Result) -> None:
         """Needs the lock."""
-        path = self.folder / _FILES[type(record)][0]
+        self._store(type(record), None if isinstance(record, Journal) and record.is_empty else record)
+
+    def replace_saved(self, saved: Saved | None) -> None:
+        self._store(Saved, saved)
+
+    def _store(self, kind: type, record: object) -> None:
+        path = self.folder / _FILES[kind][0]
         try:
-            if isinstance(record, Journal) and record.is_empty:
+            if record is None:
                 path.unlink(missing_ok=True)
             else:
                 draft = path.with_name(f".{path.name}.new")

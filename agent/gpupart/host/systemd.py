@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from gpupart.hardware.machine import Finished, Machine
 
 _NO_SUCH_UNIT = 5
+_DEPENDENTS = ("RequiredBy", "BoundBy", "ConsistsOf")
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,8 @@ class Unit:
     is_enabled: bool
     is_active: bool
     after: tuple[str, ...]
+    #: Units that systemd stops along with this one.
+    dependents: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,9 @@ class Systemd:
 
     def units(self, names: Sequence[str]) -> dict[str, Unit] | None:
         """None if systemd does not answer."""
-        shown = self._ask("show", "--property=LoadState,UnitFileState,ActiveState,After", *names)
+        shown = self._ask(
+            "show", "--property=LoadState,UnitFileState,ActiveState,After," + ",".join(_DEPENDENTS), *names
+        )
         blocks = shown.output.strip().split("\n\n")
         if not shown.ok or len(blocks) != len(names) or "LoadState=" not in shown.output:
             return None
@@ -58,6 +63,7 @@ class Systemd:
                 values.get("UnitFileState", "").startswith("enabled"),
                 values.get("ActiveState") in ("active", "activating"),
                 tuple(values.get("After", "").split()),
+                tuple(unit for key in _DEPENDENTS for unit in values.get(key, "").split()),
             )
         return found
 

@@ -10,6 +10,7 @@ Vendor = Literal["nvidia", "amd"]
 Problem = Literal["no-driver", "not-ready", "lost", "missing"]
 
 VENDOR_NAMES: dict[Vendor, str] = {"nvidia": "NVIDIA", "amd": "AMD"}
+DRIVERS: dict[Vendor, str] = {"nvidia": "nvidia", "amd": "amdgpu"}
 COMPUTE_MODES = ("SPX", "DPX", "TPX", "QPX", "CPX")
 MEMORY_MODES = ("NPS1", "NPS2", "NPS3", "NPS4", "NPS6", "NPS8")
 #: Partitions per GPU. CPX has one for each XCC.

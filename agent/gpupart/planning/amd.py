@@ -12,8 +12,11 @@ from gpupart.planning.target import AmdTarget, Target
 from gpupart.profiles.rules import AmdModes
 
 
-def resolve_amd(gpus: Sequence[AmdGpu], wants: Mapping[str, AmdModes], restore: Target) -> Target:
-    """`wants` is by address. A GPU without an entry keeps its modes, or gets back those in `restore`."""
+def resolve_amd(gpus: Sequence[AmdGpu], wants: Mapping[str, AmdModes], saved: Target, restore: Target) -> Target:
+    """`wants` is by address. A GPU without an entry keeps its modes, or gets back those in `restore`.
+
+    Where a reboot has left it in a compute mode that its hive's memory mode rules out, it gets the `saved` one.
+    """
 
     def kept(gpu: AmdGpu) -> ModePair:
         earlier = restore.at(gpu.address)
@@ -21,12 +24,18 @@ def resolve_amd(gpus: Sequence[AmdGpu], wants: Mapping[str, AmdModes], restore: 
         return ModePair(source.compute, source.memory)
 
     pairs: dict[AmdGpu, ModePair] = {}
+    managed = set(wants)
     for hive in _hives(gpus):
-        memory = _hive_memory(hive, wants) or kept(hive[0]).memory
+        asked = _hive_memory(hive, wants)
+        memory = asked or kept(hive[0]).memory
+        managed.update(gpu.address for gpu in hive if asked)
         for gpu in hive:
             pairs[gpu] = ModePair((wants.get(gpu.address) or kept(gpu)).compute, memory)
+            earlier = saved.at(gpu.address)
+            if gpu.address not in wants and pairs[gpu] not in gpu.pairs and isinstance(earlier, AmdTarget):
+                pairs[gpu] = ModePair(earlier.compute, memory)
     reloads = any(pair.memory != gpu.memory for gpu, pair in pairs.items())
-    involved = [gpu for gpu in gpus if reloads or gpu.address in wants or restore.at(gpu.address)]
+    involved = [gpu for gpu in gpus if reloads or gpu.address in managed or restore.at(gpu.address)]
 
     refusals = [(gpu, _refusal(gpu, pairs[gpu], gpu.address in wants, reloads)) for gpu in involved]
     if lines := by_message((gpu, refusal) for gpu, refusal in refusals if refusal):

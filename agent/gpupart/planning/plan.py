@@ -51,7 +51,7 @@ def plan(inventory: Inventory, target: Target, holders: Collection[Holder] = ())
     amd = [gpu for gpu in inventory.gpus if isinstance(gpu, AmdGpu)]
     stages = tuple(tuple(stage) for stage in (*plan_mig(mig, holders), *plan_amd(amd, target)) if stage)
     disrupts = dict.fromkeys(each for stage in stages for step in stage for each in _disrupts(step, inventory))
-    return Plan(stages, tuple(disrupts), all(wanted.instances is not None for _, wanted in mig))
+    return Plan(stages, tuple(disrupts), target.is_complete)
 
 
 def _disrupts(step: Step, inventory: Inventory) -> Iterator[Disruption]:

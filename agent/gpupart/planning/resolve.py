@@ -4,7 +4,17 @@ from collections.abc import Collection, Iterator
 
 from gpupart.model.errors import GpupartError, HardwareError, Impossible, NoDriver, NoMatch
 from gpupart.model.holder import Holder
-from gpupart.model.inventory import VENDOR_NAMES, AmdGpu, Fault, FixedGpu, Gpu, Inventory, NvidiaGpu, by_message
+from gpupart.model.inventory import (
+    DRIVERS,
+    VENDOR_NAMES,
+    AmdGpu,
+    Fault,
+    FixedGpu,
+    Gpu,
+    Inventory,
+    NvidiaGpu,
+    by_message,
+)
 from gpupart.model.wording import quote, ranges
 from gpupart.planning.amd import resolve_amd
 from gpupart.planning.mig import resolve_mig
@@ -21,13 +31,18 @@ def resolve(
     saved: Target = NOTHING,
     holders: Collection[Holder] = (),
     restore: Target = NOTHING,
+    at_boot: bool = False,
 ) -> Target:
     """Raises Impossible unless every GPU that can be read can hold what the profile gives it.
 
     `saved` holds placements to prefer. `restore` is what GPUs held before a change that is under way or was
     cut short: those that the profile does not cover go back to it.
+
+    `at_boot`, a GPU that was given to another driver is passed over. And once a profile has worked here, a GPU
+    that can no longer hold it is a fault of that GPU alone.
     """
-    if profile.rules:
+    given_away = [gpu for gpu in inventory.gpus if at_boot and _is_given_away(gpu) and profile.rule_for(gpu)]
+    if profile.rules and not given_away:
         _check_applies(profile, inventory)
     targets: list[GpuTarget] = []
     refusals: list[tuple[Gpu, str]] = []
@@ -39,7 +54,7 @@ def resolve(
             if isinstance(gpu, NvidiaGpu) and isinstance(earlier, MigTarget) and earlier.uuid == gpu.uuid:
                 targets.append(earlier)
         elif isinstance(gpu, FixedGpu):
-            if rule.gpus:
+            if rule.gpus and gpu not in given_away:
                 refusals.append((gpu, f"{gpu.reason} Take it out of the rule's `gpus`."))
         elif isinstance(rule.wants, AmdModes):
             amd_wants[gpu.address] = rule.wants
@@ -48,11 +63,16 @@ def resolve(
                 targets.append(resolve_mig(gpu, rule.wants, saved.at(gpu.address), holders))
             except Impossible as error:
                 refusals.append((gpu, f"{gpu.name} cannot hold {rule.wants}: {error}"))
-    if refusals:
+    if refusals and not (at_boot and saved.gpus and saved.is_complete):
         raise Impossible("\n".join(by_message(refusals)))
-    amd = resolve_amd([gpu for gpu in inventory.gpus if isinstance(gpu, AmdGpu)], amd_wants, restore)
+    amd = resolve_amd([gpu for gpu in inventory.gpus if isinstance(gpu, AmdGpu)], amd_wants, saved, restore)
     warnings = (*_absent_gpus(profile, inventory), *amd.warnings)
-    return Target((*targets, *amd.gpus), covered_faults(profile, inventory), warnings)
+    unfit = (Fault(**gpu.identity(), problem="lost", reason=reason) for gpu, reason in refusals)
+    return Target((*targets, *amd.gpus), (*covered_faults(profile, inventory), *unfit), warnings)
+
+
+def _is_given_away(gpu: Gpu) -> bool:
+    return isinstance(gpu, FixedGpu) and gpu.driver != DRIVERS[gpu.vendor]
 
 
 def covered_faults(profile: Profile, inventory: Inventory) -> tuple[Fault, ...]:

@@ -50,6 +50,10 @@ class Target:
     def at(self, address: str) -> GpuTarget | None:
         return next((gpu for gpu in self.gpus if gpu.address == address), None)
 
+    @property
+    def is_complete(self) -> bool:
+        return not any(isinstance(gpu, MigTarget) and gpu.instances is None for gpu in self.gpus)
+
     def without(self, addresses: Collection[str]) -> "Target":
         return replace(self, gpus=tuple(gpu for gpu in self.gpus if gpu.address not in addresses))
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpupart.model.errors import BadInput
 from gpupart.model.wording import quote
-from gpupart.profiles.builtin import builtin
+from gpupart.profiles.builtin import UNMANAGED, builtin
 from gpupart.profiles.rules import Profile
 
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -41,7 +41,7 @@ class Library:
     def find(self, name: str | None) -> Profile:
         """Without a name, the only profile in the given files."""
         # An unreadable file might define any name, even a built-in one, so no answer would be certain.
-        if self.faults:
+        if self.faults and name != UNMANAGED.name:
             raise self.faults[0]
         if name is None:
             if len(set(self.given)) != 1:

@@ -31,7 +31,7 @@ class Node:
 
 def bound(world: World) -> list[AmdCard]:
     is_up = "amdgpu" in world.modules and time.time() >= world.ready_at
-    return [card for card in world.amd if is_up and not card.bound_to]
+    return [card for card in world.amd if is_up and not card.bound_to and not card.probe_fails]
 
 
 def drm_devices(world: World) -> list[Node]:

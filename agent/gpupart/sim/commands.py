@@ -103,6 +103,7 @@ def _properties(world: World, unit: str) -> dict[str, str]:
     service = world.services.get(unit)
     return {
         "After": " ".join(service.after) if service else "",
+        "RequiredBy": " ".join(service.required_by) if service else "",
         "LoadState": "loaded" if service else "not-found",
         "ActiveState": "active" if service and service.active else "inactive",
         "UnitFileState": ("enabled" if service.enabled else "disabled") if service else "",
@@ -113,6 +114,8 @@ def _set_active(world: World, unit: str, active: bool) -> None:
     if unit not in world.services:
         raise _Exit(5, f"Unit {unit} not found.")
     world.services[unit].active = active
+    for dependent in () if active else world.services[unit].required_by:
+        _set_active(world, dependent, False)
 
 
 def _unload(world: World) -> None:

@@ -72,6 +72,7 @@ class AmdCard(Card):
     accepted: str = ""
     #: KFD nodes that fail to appear.
     dead_nodes: int = 0
+    probe_fails: bool = False
 
     @property
     def spec(self) -> AmdModel:
@@ -112,6 +113,7 @@ class Service:
     active: bool = True
     enabled: bool = True
     after: list[str] = field(default_factory=list)
+    required_by: list[str] = field(default_factory=list)
 
 
 @dataclass

@@ -48,7 +48,10 @@ class SysfsReader:
 
     def _read(self, device: pci.PciGpu, nodes: list[kfd.KfdNode]) -> Gpu | Fault:
         if not device.driver:
-            return device.unbound()
+            if not module.incarnation(self._machine):
+                return device.unbound()
+            reason = "amdgpu is loaded but has not taken this GPU. Look for amdgpu errors in `dmesg`."
+            return Fault(**device.identity(), problem="not-ready", reason=reason)
         files, path = self._files, f"{pci.DEVICES}/{device.address}"
         known = f"AMD Instinct {_NAMES[device.pci_id]}" if device.pci_id in _NAMES else f"AMD GPU {device.pci_id}"
         serial = peek(files, f"{path}/unique_id")

@@ -23,6 +23,9 @@ from gpupart.planning.steps import (
     Step,
 )
 
+#: How long a reset waits for a passing client, such as somebody's nvidia-smi.
+_CLIENT_WAIT_SECONDS = 3.0
+
 
 class NvidiaBackend:
     def __init__(self, machine: Machine) -> None:
@@ -138,6 +141,12 @@ class NvidiaBackend:
 
     def _reset(self, addresses: tuple[str, ...]) -> None:
         self.close()  # our own session would count as a client
-        reset = self._machine.run(["nvidia-smi", "-r", "-i", ",".join(addresses)])
+        clock = self._machine.clock
+        deadline = clock.now() + _CLIENT_WAIT_SECONDS
+        while True:
+            reset = self._machine.run(["nvidia-smi", "-r", "-i", ",".join(addresses)])
+            if reset.ok or "in use" not in reset.output.lower() or clock.now() >= deadline:
+                break
+            clock.wait_for_devices(deadline - clock.now())
         if not reset.ok:
             raise RebootRequired(f"nvidia-smi refused ({reset.complaint}). The mode is pending: reboot the machine.")
