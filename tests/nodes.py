@@ -149,11 +149,7 @@ class Node:
         return [call for call in self.calls if call.rpartition(": ")[2].startswith(WRITES)]
 
     def layouts(self):
-        """Each GPU as words: `off`, `3g.40gb@4 1c.2g.20gb@0` in the order of creation, or `CPX/NPS4`."""
-        return [_mig(card) for card in self.world.nvidia] + [
-            f"{card.compute}/{card.memory}" if "amdgpu" in self.world.modules else "no driver"
-            for card in self.world.amd
-        ]
+        return layouts(self.world)
 
     def contents(self):
         """The same, whatever the order of creation."""
@@ -204,6 +200,12 @@ class Node:
 
     def wait_for_hang(self):
         until(lambda: any(call.startswith("hang") for call in self.store.calls()))
+
+
+def layouts(world):
+    """Each GPU as words: `off`, `3g.40gb@4 1c.2g.20gb@0` in the order of creation, or `CPX/NPS4`."""
+    amd = [f"{card.compute}/{card.memory}" if "amdgpu" in world.modules else "no driver" for card in world.amd]
+    return [_mig(card) for card in world.nvidia] + amd
 
 
 def _mig(card):

@@ -24,6 +24,10 @@ KEYS = {
     ("validate", "4g"): "valid offline results warnings",
     ("profiles",): "profiles offers errors warnings",
     ("doctor",): "healthy checks",
+    ("sync",): "node state reason updated obstacle result",
+    ("gate",): "open reason",
+    ("install",): "root dry_run changes warnings",
+    ("uninstall",): "root dry_run changes warnings",
     ("plan", "nonsense"): "outcome reason",
 }
 

@@ -1,3 +1,3 @@
 from gpupart.cli import main
 
-main()
+main(prog_name="gpupart")

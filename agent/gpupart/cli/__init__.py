@@ -3,7 +3,7 @@
 import click
 
 from gpupart import __version__
-from gpupart.cli import change, check, doctor, show, simulate
+from gpupart.cli import change, check, doctor, install, show, simulate, sync
 from gpupart.cli.options import sim_option
 
 __all__ = ["main"]
@@ -38,6 +38,10 @@ for _command in (
     check.validate,
     change.apply,
     change.boot,
+    sync.sync,
+    sync.gate,
+    install.install,
+    install.uninstall,
     doctor.doctor,
     simulate.sim,
     simulate.demo,

@@ -21,9 +21,16 @@ from gpupart.model.result import Result
 @files_option
 @click.option("--no-persist", is_flag=True, help="Do not save the profile for the next boot.")
 @click.option("--forget-missing", is_flag=True, help="Accept that GPUs which have left the bus are gone.")
+@click.option("--force", is_flag=True, help="Apply although the Node's label decides the profile.")
 @on_host
 def apply(
-    out: Output, host: Host, profile: str | None, files: tuple[str, ...], no_persist: bool, forget_missing: bool
+    out: Output,
+    host: Host,
+    profile: str | None,
+    files: tuple[str, ...],
+    no_persist: bool,
+    forget_missing: bool,
+    force: bool,
 ) -> int:
     """Partition the GPUs, and save PROFILE for the next boot.
 
@@ -37,7 +44,9 @@ def apply(
     """
     chosen = host.library(files).find(profile)
     with showing_progress() as progress:
-        result = engine.apply(host, chosen, progress, persist=not no_persist, forget_missing=forget_missing)
+        result = engine.apply(
+            host, chosen, progress, persist=not no_persist, forget_missing=forget_missing, force=force
+        )
     return report(out, result)
 
 
@@ -54,6 +63,11 @@ def boot(out: Output, host: Host) -> int:
 
 
 def report(out: Output, result: Result) -> int:
+    show_result(out, result)
+    return out.document(result.outcome.exit_code, **encode(result))
+
+
+def show_result(out: Output, result: Result) -> None:
     out.warn(result.warnings)
     if result.outcome in (Outcome.APPLIED, Outcome.UNCHANGED):
         out.styled(bars.grouped(result.inventory))
@@ -63,4 +77,3 @@ def report(out: Output, result: Result) -> int:
         out.styled([tagged(result.outcome.value, "green", result.reason)])
     if result.rollback:
         out.error(result.rollback.reason, f"rollback {result.rollback.state.replace('-', ' ')}")
-    return out.document(result.outcome.exit_code, **encode(result))

@@ -50,7 +50,7 @@ def _show(out: Output, folder: Path, gpus: str, profile: str) -> dict[str, Any]:
     out.line(f"A node with {gpus}", bold=True)
     applied = scene(
         f"1. `gpupart apply {profile}` partitions every GPU:",
-        engine.apply(host, builtin(profile), Progress(), persist=True, forget_missing=False),
+        engine.apply(host, builtin(profile), Progress()),
     )
     store.reboot()
     lost = scene("2. The node reboots, and the partitions are gone:")

@@ -57,7 +57,9 @@ def open_host(sim: str | None, timeout: float | None = None) -> Host:
 
     # The variables are ignored here, so that a simulation can never replace a real host's saved profile.
     store = Store(Path(sim))
-    return Host(simulated_machine(store), inside(store, CONFIG_DIR), State(inside(store, STATE_DIR)), timeout)
+    return Host(
+        simulated_machine(store), inside(store, CONFIG_DIR), State(inside(store, STATE_DIR)), timeout, store.folder
+    )
 
 
 @dataclass(frozen=True)

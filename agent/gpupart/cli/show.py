@@ -17,7 +17,6 @@ from gpupart.model.inventory import Inventory, NvidiaGpu
 from gpupart.model.result import Result
 from gpupart.model.wording import quote
 from gpupart.planning import findings
-from gpupart.planning.plan import plan
 from gpupart.planning.resolve import fault_error, no_gpus
 from gpupart.profiles.builtin import builtins_for
 from gpupart.profiles.export import export as export_profile
@@ -74,7 +73,7 @@ def _in_force(session: Session, source: Source, warnings: list[str]) -> tuple[Pr
     profile, inventory = None, session.inventory
     try:
         profile = profile_from(source, session.host, session.saved)
-        target = session.target_for(profile, at_boot=True)
+        session.target_for(profile, at_boot=True)
     except GpupartError as error:
         warnings.append(f"the next boot will fail: {error}")
         return profile, None
@@ -85,7 +84,7 @@ def _in_force(session: Session, source: Source, warnings: list[str]) -> tuple[Pr
         )
     if not profile.rules:
         return profile, None
-    return profile, not (target.faults or plan(inventory, target).steps or findings.miscounts(inventory, target))
+    return profile, findings.holds(profile, inventory)
 
 
 @click.command()

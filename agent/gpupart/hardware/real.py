@@ -3,7 +3,7 @@
 import os
 import signal
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from importlib import import_module
 
 from gpupart.hardware.machine import NOT_FOUND, Finished, Machine
@@ -44,13 +44,15 @@ class RealFiles:
 
 def run(command: Sequence[str], timeout: float | None = None, env: Mapping[str, str] | None = None) -> Finished:
     import subprocess
+    import tempfile
 
     environment = {**os.environ, "LC_ALL": "C", **(env or {})}
     # modprobe lives in sbin, which cron and plain users leave off the path.
     environment["PATH"] = f"{environment.get('PATH') or '/usr/bin:/bin'}:/usr/sbin:/sbin"
     # A file, not a pipe: a daemon that the command leaves behind would keep a pipe open for ever.
-    with open(os.memfd_create("output"), "w+b") as output:
+    with ExitStack() as cleanup:
         try:
+            output = cleanup.enter_context(tempfile.TemporaryFile())
             process = subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,

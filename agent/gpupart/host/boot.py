@@ -1,6 +1,6 @@
 """`gpupart boot`: choose the profile, wait for the driver, and partition what can be."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from gpupart.host.change import Change
 from gpupart.host.converge import Converger
@@ -9,7 +9,7 @@ from gpupart.host.host import Host
 from gpupart.host.progress import Progress
 from gpupart.host.records import FatalReloads, Journal
 from gpupart.host.session import Session
-from gpupart.host.sources import SKIP, kernel_source, profile_from, sources
+from gpupart.host.sources import SKIP, Source, kernel_source, profile_from, sources
 from gpupart.model.errors import HardwareError, Outcome
 from gpupart.model.inventory import DRIVERS, AmdGpu, Device, Fault, Vendor, label_all
 from gpupart.model.result import Result
@@ -37,7 +37,22 @@ def _boot(run: Run, environ: Mapping[str, str]) -> Ending:
         return _undo_only(run)
     source = found[0]
     run.source = source.source
-    profile = run.profile = profile_from(source, session.host, session.saved)
+    return _boot_into(run, source, profile_from(source, session.host, session.saved))
+
+
+def boot_into_label(host: Host, progress: Progress, requested: Callable[[Session], Profile]) -> Result:
+    """As a boot would: before kubelet there is still nothing to protect."""
+
+    def work(run: Run) -> Ending:
+        profile = requested(run.session)
+        return _boot_into(run, Source("label", profile.name), profile)
+
+    return locked_run(host, "sync", progress, work)
+
+
+def _boot_into(run: Run, source: Source, profile: Profile) -> Ending:
+    session = run.session
+    run.source, run.profile = source.source, profile
     save_as = None if source.source == "kernel" else source.source
     if not profile.rules:
         return leave_alone(session, profile, save_as)
@@ -51,7 +66,9 @@ def _boot(run: Run, environ: Mapping[str, str]) -> Ending:
         deferred = _wait_for_gpus(converger, profile)
         ending = run.carry_out(Change(converger, profile, save_as, is_live=False, deferred=deferred))
     finally:
-        if not converger.lost_a_reload:
+        # Only this profile's count: a boot into the saved one comes before every try at a new label.
+        fatal = session.journal.fatal_reloads
+        if fatal and fatal.hash == profile.hash and not converger.lost_a_reload:
             session.record(fatal_reloads=None)
     if deferred:
         drivers = " and ".join(DRIVERS[vendor] for vendor in deferred)

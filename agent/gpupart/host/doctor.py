@@ -12,6 +12,7 @@ from gpupart.host.session import Session, doing
 from gpupart.host.settings import KUBELET_UNITS, Settings
 from gpupart.host.sources import profile_from, sources
 from gpupart.host.systemd import Systemd, Unit
+from gpupart.host.units import BOOT_UNIT
 from gpupart.model.errors import GpupartError
 from gpupart.model.inventory import DRIVERS, VENDOR_NAMES, AmdGpu, FixedGpu, by_message
 from gpupart.model.result import Result
@@ -19,8 +20,6 @@ from gpupart.model.wording import count, quote
 from gpupart.planning import findings
 from gpupart.planning.plan import plan
 from gpupart.planning.resolve import fault_error, no_gpus
-
-BOOT_UNIT = "gpupart-boot.service"
 
 
 @dataclass(frozen=True)
@@ -109,7 +108,11 @@ def _units(units: dict[str, Unit] | None) -> Iterator[Check]:
         yield Check("units", "warning", "systemd does not answer. See that `gpupart boot` runs before kubelet.")
         return
     if not units[BOOT_UNIT].is_installed:
-        yield Check("units", "problem", f"{BOOT_UNIT} is not installed, so a reboot loses the partitions. {_INSTALL}")
+        yield Check(
+            "units",
+            "problem",
+            f"{BOOT_UNIT} is not installed, so a reboot loses the partitions. Run `gpupart install`.",
+        )
         return
     if not units[BOOT_UNIT].is_enabled:
         yield Check("units", "problem", f"{BOOT_UNIT} is not enabled. Run `systemctl enable {BOOT_UNIT}`.")
@@ -118,14 +121,11 @@ def _units(units: dict[str, Unit] | None) -> Iterator[Check]:
         if BOOT_UNIT in kubelet.after:
             yield Check("units", "ok", f"{BOOT_UNIT} runs before {kubelet.name}.")
         else:
-            remedy = f"Add `Before={kubelet.name}` with `systemctl edit {BOOT_UNIT}`."
+            remedy = f"Run `gpupart install --before {kubelet.name}`."
             yield Check("units", "problem", f"{BOOT_UNIT} is not ordered before {kubelet.name}. {remedy}")
     if not kubelets:
-        remedy = f"If yours has another name, add it to `Before=` with `systemctl edit {BOOT_UNIT}`."
+        remedy = "If yours has another name, run `gpupart install --before UNIT`."
         yield Check("units", "warning", f"no known kubelet unit is installed. {remedy}")
-
-
-_INSTALL = "Install a unit of that name that runs `gpupart boot`."
 
 
 def _next_boot(session: Session, environ: Mapping[str, str]) -> Iterator[Check]:

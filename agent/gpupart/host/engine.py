@@ -42,10 +42,22 @@ class Run:
         return outcome, f"the GPUs now hold {name}, after {count(change.steps, 'step')}."
 
 
-def apply(host: Host, profile: Profile, progress: Progress, persist: bool, forget_missing: bool) -> Result:
+def apply(
+    host: Host,
+    profile: Profile,
+    progress: Progress,
+    persist: bool = True,
+    forget_missing: bool = False,
+    force: bool = False,
+) -> Result:
     def work(run: Run) -> Ending:
         session = run.session
         run.profile, run.source = profile, "apply"
+        if session.saved and session.saved.source == "label" and not force:
+            raise BadInput(
+                f"the Node's label gpupart.io/profile decides this host's profile, now {quote(session.saved.name)}. "
+                "Change the label; or use --force, which lasts until `gpupart sync` next sees one."
+            )
         if forget_missing:
             session.roster = ()
         save_as = "apply" if persist else None

@@ -20,6 +20,8 @@ class Host:
     state: State
     #: From the command line, in place of the setting.
     timeout: float | None = None
+    #: Where the machine's files are, for libraries that open them themselves.
+    root: Path = Path("/")
 
     @property
     def settings_file(self) -> Path:

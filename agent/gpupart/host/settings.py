@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, get_args
 
 from gpupart.hardware.amd.backend import Interface
 from gpupart.model.errors import BadInput
@@ -75,6 +75,9 @@ class Settings:
     driver_wait: float = 120.0
     reboot: RebootPolicy = "never"
     reboot_sentinel: str = "/var/run/reboot-required"
+    #: For `sync`, where it cannot find them out.
+    kubeconfig: str | None = None
+    node_name: str | None = None
     hooks: Hooks = field(default_factory=Hooks)
     nvidia: NvidiaSettings = field(default_factory=NvidiaSettings)
     amd: AmdSettings = field(default_factory=AmdSettings)
@@ -91,13 +94,17 @@ def parse_duration(text: str) -> float:
 def load_settings(path: Path) -> Settings:
     try:
         with path.open("rb") as stream:
-            from gpupart.profiles.nodes import read_documents  # a host without settings need not load YAML
-
-            documents = read_documents(stream, str(path))
+            return parse_settings(stream, str(path))
     except FileNotFoundError:
         return Settings()
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}. Check its permissions.") from None
+
+
+def parse_settings(stream: BinaryIO, file: str) -> Settings:
+    from gpupart.profiles.nodes import read_documents  # a host without settings need not load YAML
+
+    documents = read_documents(stream, file)
     if len(documents) > 1:
         raise documents[1].error("the settings are one document. Remove the `---` above this line.")
     settings: Settings = _SETTINGS(documents[0], "the settings file") if documents else Settings()
@@ -174,6 +181,8 @@ _SETTINGS = _section(
         "driverWait": _value(parse_duration),
         "reboot": _word(RebootPolicy),
         "rebootSentinel": _value(_path),
+        "kubeconfig": _value(_path),
+        "nodeName": _value(str.strip),
         "hooks": _section(Hooks, {"before": _list(_hook), "after": _list(_hook)}),
         "nvidia": _section(
             NvidiaSettings, {"services": _list(_value(_service)), "cdi": _choice({"true": True, "false": False})}

@@ -16,13 +16,14 @@ from gpupart.profiles.rules import Profile
 
 @dataclass(frozen=True)
 class Source:
-    source: Literal["kernel", "apply", "settings", "environment"]
+    source: Literal["kernel", "label", "apply", "settings", "environment"]
     #: None for gpupart.skip.
     profile: str | None
 
     def __str__(self) -> str:
         return {
             "kernel": "the kernel command line",
+            "label": "the Node's label",
             "apply": "`gpupart apply`",
             "settings": "`profile:` in the settings",
             "environment": "the environment",
@@ -49,6 +50,7 @@ def sources(machine: Machine, settings: Settings, saved: Saved | None, environ: 
     layout, size = (environ.get(name, "").strip() for name in ("NVIDIA_MIG_PROFILE_LAYOUT", "GPU_INSTANCE_PROFILE"))
     found = (
         kernel_source(machine),
+        Source("label", saved.name) if saved and saved.source == "label" else None,
         *((configured, applied) if is_edited else (applied, configured)),
         Source("environment", layout or f"all-{size}") if layout or size else None,
     )
@@ -56,7 +58,7 @@ def sources(machine: Machine, settings: Settings, saved: Saved | None, environ: 
 
 
 def profile_from(source: Source, host: Host, saved: Saved | None) -> Profile:
-    if saved and source.source == "apply":
+    if saved and source.source in ("label", "apply"):
         return saved.profile
     name = source.profile or "unmanaged"
     try:

@@ -43,6 +43,9 @@ class Systemd:
     def restart(self, unit: str) -> Finished:
         return self._ask("restart", "--no-block", unit)
 
+    def reload(self) -> Finished:
+        return self._ask("daemon-reload")
+
     def reboot(self) -> Finished:
         return self._ask("reboot", "--no-block")
 

@@ -1,9 +1,13 @@
-"""What is amiss with GPUs although their modes and instances read as they should."""
+"""Whether GPUs are right, and what can be amiss although their modes and instances read as they should."""
 
 from collections.abc import Iterator
 
+from gpupart.model.errors import GpupartError
 from gpupart.model.inventory import AmdGpu, Gpu, Inventory, NvidiaGpu, by_message
+from gpupart.planning.plan import plan
+from gpupart.planning.resolve import resolve
 from gpupart.planning.target import Target
+from gpupart.profiles.rules import Profile
 
 
 def miscounts(inventory: Inventory, target: Target | None = None) -> list[str]:
@@ -13,6 +17,15 @@ def miscounts(inventory: Inventory, target: Target | None = None) -> list[str]:
         for gpu in inventory.gpus
         if isinstance(gpu, AmdGpu) and (not target or target.at(gpu.address)) and _shortfall(gpu) and not gpu.crowded_by
     )
+
+
+def holds(profile: Profile, inventory: Inventory) -> bool:
+    """Whether every GPU that the profile covers can be read, and is as a boot would leave it."""
+    try:
+        target = resolve(profile, inventory, at_boot=True)
+    except GpupartError:
+        return False
+    return not (target.faults or plan(inventory, target).steps or miscounts(inventory, target))
 
 
 def warnings(inventory: Inventory) -> list[str]:

@@ -66,6 +66,7 @@ def _amd_device(world: World, card: AmdCard) -> Folder:
         return files | _driver(card.bound_to)
 
     def mode(text: str) -> str:
+        world.wait_if_wedged()
         if card.lost:
             raise amdgpu.refuse(errno.EPERM)
         return text

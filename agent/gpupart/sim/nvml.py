@@ -50,6 +50,7 @@ class _Nvml:
 
     def nvmlInitWithFlags(self, _flags: int) -> None:
         world = self._store.read()
+        world.wait_if_wedged()
         is_loaded = "nvidia" in world.modules
         need(is_loaded or (world.nvidia and Quirk.POD_DRIVER not in world.quirks), LIBRARY_NOT_FOUND)
         need(is_loaded and time.time() >= world.ready_at, DRIVER_NOT_LOADED)

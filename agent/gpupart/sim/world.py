@@ -1,5 +1,6 @@
 """Everything that a simulated machine is, and what a reboot does to it."""
 
+import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -135,6 +136,8 @@ class World:
     modules: list[str] = field(default_factory=list)
     #: Until this time of day the drivers are still starting.
     ready_at: float = 0.0
+    #: No call into a driver returns.
+    wedged: bool = False
     processes: list[Process] = field(default_factory=list)
     services: dict[str, Service] = field(default_factory=dict)
     #: Programs that are not installed.
@@ -163,6 +166,10 @@ class World:
     @property
     def running(self) -> list[Process]:
         return [each for each in self.processes if each.unit not in self.services or self.services[each.unit].active]
+
+    def wait_if_wedged(self) -> None:
+        if self.wedged:
+            time.sleep(86400)
 
     def users_of(self, address: str) -> list[Process]:
         return [each for each in self.running if address in (each.runs_on, *each.opens)]

@@ -1,0 +1,1 @@
+"""The Kubernetes side. It knows nothing of hardware or of the engine."""

@@ -1,0 +1,75 @@
+"""`gpupart sync`: from the Node's label to the host, and from the host's standing back to the Node."""
+
+import time
+from dataclasses import dataclass
+from typing import Protocol
+
+from gpupart.cluster.api import Api, ApiError
+from gpupart.cluster.credentials import own_node_name
+from gpupart.cluster.node import Node
+from gpupart.model.standing import Request, Standing
+
+#: For all API calls together, loading the client included. With Python's own start, it stays under 5 s.
+BUDGET_SECONDS = 4.0
+_CONFLICT, _ATTEMPTS = 409, 5
+
+
+class ThisHost(Protocol):
+    @property
+    def boot_id(self) -> str: ...
+
+    def about_to_apply(self, request: Request) -> Standing | None:
+        """How the host stands while it applies this; None if there is nothing to apply."""
+
+    def apply(self, request: Request) -> None: ...
+
+    def standing(self, request: Request | None) -> Standing: ...
+
+
+@dataclass
+class Synced:
+    node: str | None = None
+    standing: Standing | None = None
+    #: Whether the Node was written to.
+    updated: bool = False
+    #: Why the Node may not say how the host stands. That is normal early in a boot, and no error.
+    obstacle: str | None = None
+
+
+def sync(api: Api, node_name: str | None, host: ThisHost, report_only: bool) -> Synced:
+    synced = Synced()
+    try:
+        name = synced.node = node_name or own_node_name(api)
+        node = Node(api.node(name))
+        if node.has_other_reporter(host.boot_id):
+            synced.obstacle = "an agent reports on this node"
+            return synced
+        request = node.request
+        if request and not report_only and not node.is_paused and (meanwhile := host.about_to_apply(request)):
+            try:
+                node = _report(api, name, node, meanwhile, synced)
+            finally:  # the label has been read, so it holds whatever becomes of the API server
+                host.apply(request)
+            api.budget = BUDGET_SECONDS
+        synced.standing = host.standing(request)
+        _report(api, name, node, synced.standing, synced)
+    except ApiError as error:
+        synced.obstacle = f"there is no Node {synced.node} yet" if error.status == 404 and synced.node else str(error)
+    return synced
+
+
+def _report(api: Api, name: str, node: Node, standing: Standing, synced: Synced) -> Node:
+    for attempts_left in reversed(range(_ATTEMPTS)):
+        try:
+            if patch := node.patch(standing):
+                node, synced.updated = Node(api.patch_node(name, patch)), True
+            break
+        except ApiError as error:
+            if error.status != _CONFLICT or not attempts_left:
+                raise
+        node = Node(api.node(name))
+        if node.has_other_reporter(standing.boot_id):
+            return node
+    if patch := node.condition_patch(standing, time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())):
+        node, synced.updated = Node(api.patch_node(name, patch, "status")), True
+    return node

@@ -1,0 +1,160 @@
+"""`gpupart install` and `uninstall`. Neither touches a GPU, or anything that belongs to kubelet but a drop-in."""
+
+import io
+import json
+import os
+import re
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from gpupart.host import units
+from gpupart.host.host import CONFIG_DIR
+from gpupart.host.settings import Settings, parse_settings
+from gpupart.host.tree import Tree
+from gpupart.host.units import BOOT_UNIT, FOLDER, MARK, Options
+from gpupart.model.errors import BadInput
+from gpupart.profiles.library import Library
+
+_ON_PATH = "/usr/local/bin/gpupart"
+_CONFIG = f"{CONFIG_DIR}/config.yaml"
+_RELEASE = re.compile(r"\d[\w.+]*-[0-9a-f]{12}")
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    release: str
+
+    @classmethod
+    def running(cls) -> "Bundle | None":
+        folder = Path(sys.prefix).parent
+        manifest = folder / "bundle.json"
+        if Path(sys.prefix).name != "python" or not manifest.is_file():
+            return None
+        return cls(folder, json.loads(manifest.read_text())["release"])
+
+
+def installed_options(tree: Tree) -> Options | None:
+    return Options.recorded_in(tree.text(f"{FOLDER}/{BOOT_UNIT}") or "")
+
+
+def install(tree: Tree, options: Options, profile: str | None, bundle: Bundle | None) -> list[str]:
+    """Returns warnings. Everything that can be refused is refused before the first change."""
+    if bundle:
+        command, home = f"{options.prefix}/current/bin/gpupart", options.prefix
+    else:
+        command, home = f"{units.safe_path(sys.executable)} -m gpupart", units.safe_path(sys.prefix)
+    files, earlier = units.unit_files(options, command, home), installed_options(tree)
+    for path in files:
+        if tree.has(path) and not _is_ours(tree, path):
+            raise BadInput(f"{tree.at(path)} was not written by gpupart, or is masked. Move it away to install.")
+    config = _with_profile(tree, profile) if profile is not None else None
+
+    warnings = _put_bundle(tree, bundle, options.prefix) if bundle else []
+    if config:
+        tree.write(_CONFIG, config)
+    for path in sorted(_possible_files(earlier) - files.keys()):
+        _remove_unit_file(tree, path)
+    for path, text in files.items():
+        tree.write(path, text)
+    for path, target in units.enabling_links().items():
+        tree.link(path, target)
+    if earlier and (earlier.prefix != options.prefix or not bundle):
+        _remove_bundle(tree, earlier.prefix)
+    if not bundle and tree.root != Path("/"):
+        warnings.append(f"the units run {sys.executable}, which has to exist on that host too. The bundle needs none.")
+    return warnings
+
+
+def uninstall(tree: Tree) -> None:
+    """The gate goes first and the program last, so that no unit is ever left calling a program that is gone."""
+    earlier = installed_options(tree)
+    for path, target in units.enabling_links().items():
+        if earlier and tree.target(path) == target:
+            tree.remove(path)
+    boot_unit = f"{FOLDER}/{BOOT_UNIT}"
+    for path in sorted(_possible_files(earlier) - {boot_unit}, key=lambda path: (".d/" not in path, path)):
+        _remove_unit_file(tree, path)
+    _remove_unit_file(tree, boot_unit)
+    _remove_bundle(tree, (earlier or Options()).prefix)
+
+
+def _possible_files(options: Options | None) -> set[str]:
+    return set(units.unit_files(replace(options or Options(), hold=True), "", ""))
+
+
+def _is_ours(tree: Tree, path: str) -> bool:
+    return (tree.text(path) or "").startswith(MARK)
+
+
+def _remove_unit_file(tree: Tree, path: str) -> None:
+    if _is_ours(tree, path):
+        tree.remove(path)
+        if (folder := os.path.dirname(path)) != FOLDER:
+            tree.remove_if_empty(folder)
+
+
+def _put_bundle(tree: Tree, bundle: Bundle, prefix: str) -> list[str]:
+    release, previous = f"releases/{bundle.release}", tree.target(f"{prefix}/current")
+    tree.copy(bundle.folder, f"{prefix}/{release}")
+    tree.link(f"{prefix}/current", release)
+    if previous != release:  # the previous one stays, because a run that began from it may still be going
+        for old in _releases(tree, prefix) - {release, previous}:
+            tree.remove(f"{prefix}/{old}")
+    launcher = f"{prefix}/current/bin/gpupart"
+    if not tree.has(_ON_PATH) or (tree.target(_ON_PATH) or "").endswith("/current/bin/gpupart"):
+        try:
+            tree.link(_ON_PATH, launcher)
+            return []
+        except OSError:  # /usr is read-only on some hosts
+            tree.changes.pop()
+    return [f"{_ON_PATH} is taken or read-only, so call gpupart as {launcher}."]
+
+
+def _releases(tree: Tree, prefix: str) -> set[str]:
+    """Only what we put there: the prefix may be a folder that holds other things."""
+    folder = tree.at(f"{prefix}/releases")
+    names = os.listdir(folder) if folder.is_dir() else ()
+    return {
+        f"releases/{name}" for name in names if _RELEASE.fullmatch(name) and (folder / name / "bundle.json").exists()
+    }
+
+
+def _remove_bundle(tree: Tree, prefix: str) -> None:
+    releases = _releases(tree, prefix)
+    if tree.target(_ON_PATH) == f"{prefix}/current/bin/gpupart":
+        tree.remove(_ON_PATH)
+    if tree.target(f"{prefix}/current") in releases:
+        tree.remove(f"{prefix}/current")
+    for release in sorted(releases):
+        tree.remove(f"{prefix}/{release}")
+    for folder in (f"{prefix}/releases", prefix) if releases else ():
+        tree.remove_if_empty(folder)
+
+
+def _with_profile(tree: Tree, name: str) -> str | None:
+    """The settings with this `profile:`, and every other line as it is. None if they have it already."""
+    name = Library.load(tree.at(f"{CONFIG_DIR}/profiles.d")).find(name).name
+    where, text = str(tree.at(_CONFIG)), tree.text(_CONFIG)
+    by_hand = BadInput(f"cannot set the profile in {where} without changing more. Set `profile:` there yourself.")
+    if text is None and tree.has(_CONFIG):
+        raise by_hand
+
+    def parsed(text: str) -> Settings:
+        return parse_settings(io.BytesIO(text.encode(errors="surrogateescape")), where)
+
+    text = text or ""
+    before = parsed(text)
+    if before.profile == name:
+        return None
+    line = f"profile: {json.dumps(name, ensure_ascii=False)}"
+    edited, replaced = re.subn(r"(?m)^profile:[^\r\n]*", lambda _: line, text, count=1)
+    if not replaced:
+        edited = f"{text.rstrip()}\n{line}\n".lstrip("\n")
+    try:
+        if parsed(edited) == replace(before, profile=name):
+            return edited
+    except BadInput:
+        pass
+    raise by_hand

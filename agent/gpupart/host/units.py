@@ -1,0 +1,74 @@
+"""The systemd files of an installation, as text. The templates ship in the package."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpupart.host.settings import KUBELET_UNITS
+from gpupart.model.codec import decode, encode
+from gpupart.model.errors import BadInput
+from gpupart.model.wording import quote
+
+FOLDER = "/etc/systemd/system"
+BOOT_UNIT, SYNC_UNIT, TIMER = "gpupart-boot.service", "gpupart-sync.service", "gpupart-report.timer"
+MARK = "# Written by `gpupart install`, which replaces it. Make changes with `systemctl edit`.\n"
+
+_TEMPLATES = Path(__file__).parent.parent / "units"
+_OPTIONS = "# Options: "
+
+
+@dataclass(frozen=True)
+class Options:
+    """Kept in the boot unit, so that an upgrade need not repeat them and `uninstall` knows what is there."""
+
+    prefix: str = "/opt/gpupart"
+    before: tuple[str, ...] = ()
+    hold: bool = False
+
+    def __post_init__(self) -> None:
+        safe_path(self.prefix)
+        for unit in self.before:
+            if (
+                not re.fullmatch(r"\w[\w:.@-]{0,200}\.(service|target|socket)", unit, re.ASCII)
+                or unit[:8] == "gpupart-"
+            ):
+                raise BadInput(f"{quote(unit)} is not the name of another systemd unit. Write it like ray.service.")
+
+    @classmethod
+    def recorded_in(cls, unit_text: str) -> "Options | None":
+        found = re.search(f"^{_OPTIONS}(.*)$", unit_text, re.MULTILINE)
+        try:
+            return decode(cls, json.loads(found[1])) if found else None
+        except ValueError:
+            return None
+
+
+def safe_path(path: str) -> str:
+    """A unit file reads spaces, quotes, % and $ as syntax."""
+    if not re.fullmatch(r"(/[\w.+-]+)+", path, re.ASCII) or {".", ".."} & set(path.split("/")):
+        raise BadInput(f"{quote(path)} cannot go into a unit. Use an absolute path of letters, digits and . _ + -")
+    return path
+
+
+def unit_files(options: Options, command: str, home: str) -> dict[str, str]:
+    """By path. `command` runs gpupart, and `home` is a folder that has to be mounted for that."""
+
+    def filled(template: str) -> str:
+        return MARK + (_TEMPLATES / template).read_text().replace("@GPUPART@", command).replace("@HOME@", home)
+
+    files = {name: filled(name) for name in (BOOT_UNIT, SYNC_UNIT, "gpupart-report.service", TIMER)}
+    files[BOOT_UNIT] = files[BOOT_UNIT].replace(MARK, f"{MARK}{_OPTIONS}{json.dumps(encode(options))}\n")
+    if options.before:
+        ordering = f"{MARK}[Unit]\nBefore={' '.join(options.before)}\n"
+        files |= {f"{name}.d/50-gpupart-before.conf": ordering for name in (BOOT_UNIT, SYNC_UNIT)}
+    if options.hold:
+        held = (name for name in (*KUBELET_UNITS, *options.before) if name.endswith(".service"))
+        files |= {f"{name}.d/50-gpupart-hold.conf": filled("hold.conf") for name in held}
+    return {f"{FOLDER}/{name}": text for name, text in files.items()}
+
+
+def enabling_links() -> dict[str, str]:
+    """What `systemctl enable` would make, by path. Made by hand, they need no systemd under `--root`."""
+    wanted_by = {BOOT_UNIT: "multi-user.target", SYNC_UNIT: "multi-user.target", TIMER: "timers.target"}
+    return {f"{FOLDER}/{target}.wants/{name}": f"{FOLDER}/{name}" for name, target in wanted_by.items()}

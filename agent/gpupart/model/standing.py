@@ -1,0 +1,35 @@
+"""What a cluster asks of a node, and how the node stands."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gpupart.model.inventory import Inventory
+
+NodeState = Literal["pending", "applying", "applied", "deferred", "reboot-required", "failed"]
+
+
+@dataclass(frozen=True)
+class Request:
+    profile: str
+    #: Asks for this body. Without it, a name that is saved already means the saved body.
+    hash: str | None = None
+
+
+@dataclass(frozen=True)
+class Named:
+    name: str
+    hash: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Standing:
+    #: None if nothing is asked of this node.
+    state: NodeState | None
+    reason: str
+    boot_id: str
+    wanted: Named | None = None
+    #: The profile that the hardware holds, which need not be the wanted one.
+    held: Named | None = None
+    #: Whether workloads may come. None leaves things as they are: the GPUs are wrong, but no boot failed.
+    is_fit: bool | None = None
+    inventory: Inventory = field(default_factory=Inventory)
