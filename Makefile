@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: demo test lint format check-install clean
+.PHONY: demo test lint format check-install bundle lab e2e clean
 
 demo: $(VENV)/.installed
 	$(BIN)/gpupart demo
@@ -23,6 +23,15 @@ format: $(VENV)/.lint-tools
 
 check-install: $(VENV)/.lint-tools
 	PYTHON=$(abspath $(BIN))/python hack/check-install
+
+bundle: $(VENV)/.lint-tools
+	$(BIN)/python hack/bundle.py
+
+lab:
+	hack/lab/install build/lab
+
+e2e: $(VENV)/.test-tools lab bundle
+	hack/lab/run $(BIN)/pytest tests/e2e $(ARGS)
 
 clean:
 	rm -rf $(VENV) build dist

@@ -1,0 +1,30 @@
+"""Real systemd and a real API server, for the end-to-end tests. Only GPUs are simulated."""
+
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+REPO = Path(__file__).resolve().parents[2]
+FOLDER = REPO / "build/lab"
+
+
+def cgroups() -> list[Path]:
+    """Also the proof that we are inside the lab's namespaces, where fixed ports and reboots harm nothing."""
+    if "LAB_CGROUPS" not in os.environ:
+        raise RuntimeError("this runs only inside the lab. Use `make e2e`.")
+    return [Path(each) for each in os.environ["LAB_CGROUPS"].split()]
+
+
+def installed(path: str) -> Path:
+    if not (FOLDER / path).exists():
+        raise RuntimeError(f"the lab has no {path}. Run `make lab`.")
+    return FOLDER / path
+
+
+def wait_until(condition: Callable[[], object], what: str, seconds: float = 60) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {seconds} s for {what}")
+        time.sleep(0.05)

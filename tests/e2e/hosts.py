@@ -1,0 +1,112 @@
+"""A lab guest with simulated GPUs and a stand-in kubelet, and a Node object as an administrator sees it."""
+
+import json
+import shutil
+import subprocess
+
+from gpupart.sim.store import Store
+from lab import REPO, wait_until
+from lab.guest import Guest
+from nodes import Node, layouts
+
+KUBECONFIG = "etc/kubernetes/kubelet.conf"
+
+# Like kubeadm's, it restarts for ever. Its first act is to note what the GPUs hold.
+KUBELET = """\
+[Unit]
+StartLimitIntervalSec=0
+[Service]
+ExecStart=/bin/sh -c 'cp /sim/machine.json /seen/draft && mv /seen/draft /seen/machine.json && exec sleep infinity'
+Restart=always
+RestartSec=2
+"""
+
+
+def bundle():
+    (archive,) = (REPO / "dist").glob("gpupart-*-linux-*.tar.gz")
+    return archive
+
+
+class Host(Guest):
+    def __init__(self, folder, gpus, *quirks):
+        super().__init__(folder, {"GPUPART_SIM": "/sim"})
+        # The simulated machine uses the guest's real folders, so that what `install` writes is what `boot` reads.
+        self.gpus = Node(self.path("/sim"), gpus, *quirks)
+        shutil.rmtree(self.path("/sim/etc/gpupart"))
+        self.path("/sim/var/lib").mkdir()
+        for path, up in (("etc/gpupart", "../.."), ("var/lib/gpupart", "../../..")):
+            self.path(path).mkdir()
+            self.path(f"/sim/{path}").symlink_to(f"{up}/{path}")
+        self.path("/seen").mkdir()
+        shutil.copy(bundle(), self.path("/srv/bundle.tar.gz"))
+        shutil.copy(REPO / "shell/install.sh", self.path("/srv"))
+
+    def install_offline(self, *options):
+        """As an image builder would."""
+        command = [REPO / "shell/install.sh", bundle(), "--root", self.root, *options]
+        subprocess.run(command, check=True, capture_output=True)
+
+    def add_kubelet(self, name="kubelet.service", wanted_by="multi-user.target"):
+        self.add_unit(name, KUBELET, wanted_by)
+
+    def join(self, member, **options):
+        self.gpus.write(KUBECONFIG, member.api.kubelet_config(member.name, **options))
+
+    def boot(self, *options):
+        self.power_off()
+        self.gpus.reboot()
+        self.path("/seen/machine.json").unlink(missing_ok=True)
+        super().boot(*options)
+
+    def kubelet_has_started(self):
+        return self.path("/seen/machine.json").exists()
+
+    def seen_by_kubelet(self):
+        wait_until(self.kubelet_has_started, "kubelet")
+        seen = Store(self.path("/seen")).read()
+        assert seen.boot_id == self.gpus.world.boot_id
+        return layouts(seen)
+
+    def seconds_taken(self, unit):
+        start, end = (int(self.show(unit, f"ExecMain{each}TimestampMonotonic")) for each in ("Start", "Exit"))
+        return (end - start) / 1e6
+
+    def ended_before_kubelet(self, unit):
+        ended = int(self.show(unit, "ExecMainExitTimestampMonotonic"))
+        return 0 < ended <= int(self.show("kubelet.service", "ExecMainStartTimestampMonotonic"))
+
+
+class ClusterNode:
+    def __init__(self, api, name):
+        self.api, self.name = api, name
+        api.call("POST", "/api/v1/nodes", {"metadata": {"name": name, "labels": {"team": "a"}}})
+
+    def get(self):
+        return self.api.call("GET", f"/api/v1/nodes/{self.name}")
+
+    def patch(self, body):
+        self.api.call("PATCH", f"/api/v1/nodes/{self.name}?fieldManager=kubectl", body)
+
+    def label(self, **labels):
+        self.patch({"metadata": {"labels": {f"gpupart.io/{key}": value for key, value in labels.items()}}})
+
+    def annotate(self, **documents):
+        texts = {key: value if isinstance(value, str | None) else json.dumps(value) for key, value in documents.items()}
+        self.patch({"metadata": {"annotations": {f"gpupart.io/{key}": text for key, text in texts.items()}}})
+
+    def cordon(self, on=True):
+        self.patch({"spec": {"unschedulable": on or None}})
+
+    def says(self):
+        """The state, the applied profile, and whether it is cordoned."""
+        node = self.get()
+        labels = node["metadata"]["labels"]
+        return labels.get("gpupart.io/state"), labels.get("gpupart.io/applied-profile"), "unschedulable" in node["spec"]
+
+    def document(self, key):
+        return json.loads(self.get()["metadata"].get("annotations", {}).get(f"gpupart.io/{key}", "null"))
+
+    def conditions(self):
+        return {
+            each["type"]: (each["status"], each.get("reason")) for each in self.get()["status"].get("conditions", [])
+        }
