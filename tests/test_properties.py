@@ -57,12 +57,15 @@ def walk(node, profiles):
 
 
 @pytest.mark.parametrize("key", MIG_MODELS)
-@settings(max_examples=5)
-@given(data=st.data())
-def test_any_mig_layout_reaches_any_other_and_is_read_back_from_export(key, data):
-    layouts = [data.draw(mig_layouts(key)) for _ in range(3)]
-    with tempfile.TemporaryDirectory() as folder:
-        walk(Node(Path(folder, "node"), key), [([f"mig: {text}"], [devices]) for text, devices in layouts])
+def test_any_mig_layout_reaches_any_other_and_is_read_back_from_export(key):
+    # Most walks go to one model each of 4, 8 and 12 memory slices. The others differ from these in names alone.
+    @settings(max_examples=7 if key in ("A30", "H100-80", "RTX-PRO-6000") else 2)
+    @given(st.lists(mig_layouts(key), min_size=3, max_size=3))
+    def check(layouts):
+        with tempfile.TemporaryDirectory() as folder:
+            walk(Node(Path(folder, "node"), key), [([f"mig: {text}"], [devices]) for text, devices in layouts])
+
+    check()
 
 
 @pytest.mark.parametrize("key", AMD_MODELS)
