@@ -23,12 +23,15 @@ done
 bundle=$1
 shift
 
-# There is nothing to partition for a dry run, or for another host's files.
+# An upgrade leaves the GPUs alone, unless it names a profile. So does anything not aimed at this host.
+is_wanted=yes
+[ ! -e /etc/systemd/system/gpupart-boot.service ] || is_wanted=no
 previous=''
 for word in "$@"; do
     case "$previous $word" in
     '--root /' | *' --root=/') ;;
-    '--root '* | *' --root='* | *' --dry-run') boot=no ;;
+    '--root '* | *' --root='* | *' --sim' | *' --sim='* | *' --dry-run' | *' --help' | *' -h') boot=no ;;
+    *' --profile' | *' --profile='*) is_wanted=yes ;;
     esac
     previous=$word
 done
@@ -68,6 +71,6 @@ gpupart=$work/gpupart/bin/gpupart
 
 # Directly, not through its unit: systemd may be waiting for the very user data that runs this.
 # As at any boot, a failure must not keep kubelet from starting and reporting it; --hold is for that.
-if [ $boot = yes ]; then
+if [ "$boot" = yes ] && [ "$is_wanted" = yes ]; then
     "$gpupart" boot || echo "install.sh: installed, but the GPUs are not partitioned (exit $?). See 'gpupart doctor'." >&2
 fi

@@ -13,7 +13,7 @@ from gpupart.catalog.models import models
 from gpupart.model.codec import encode
 from nodes import gpupart
 
-RESULT = "outcome reason command profile hash source boot_id steps seconds rollback holders warnings inventory"
+RESULT = "outcome reason command profile hash source boot_id steps seconds rollback holders warnings verdict inventory"
 #: Scripts rely on these. Keys may be added, never removed.
 KEYS = {
     ("apply", "7g"): RESULT,

@@ -73,9 +73,11 @@ def test_options_outlast_an_upgrade_and_hold_can_be_lifted(root):
     run(root, "install", "--hold", "--before", "ray")
     assert run(root, "install").json["changes"] == []
     assert all((root / UNITS / f"{name}.d/50-gpupart-hold.conf").exists() for name in ("k3s.service", "ray.service"))
-    run(root, "install", "--no-hold", "--before", "batch.target")
+    run(root, "install", "--no-hold", "--before", "batch")
     assert list(root.rglob("*hold*")) == []
-    assert "Before=ray.service batch.target" in next(root.rglob("50-gpupart-before.conf")).read_text()
+    assert "Before=ray.service batch.service" in next(root.rglob("50-gpupart-before.conf")).read_text()
+    run(root, "install", "--no-before")
+    assert list(root.rglob("*.conf")) == []
 
 
 def test_uninstall_removes_what_is_ours_and_only_that(root):
@@ -119,9 +121,11 @@ def test_profile_changes_one_line_of_the_settings(root, before, after):
     [
         (("--profile", "all-balnced"), "Did you mean"),
         (("--profile", "7g"), "Set `profile:` there yourself"),
-        (("--before", "a.service\nExecStart=/bin/x"), "not the name of another systemd unit"),
-        (("--before", "../x.service"), "not the name of another systemd unit"),
-        (("--before", "gpupart-boot"), "not the name of another systemd unit"),
+        (("--before", "a.service\nExecStart=/bin/x"), "not the name of a systemd service"),
+        (("--before", "../x.service"), "not the name of a systemd service"),
+        (("--before", "docker.socket"), "not the name of a systemd service"),
+        (("--before", "gpupart-boot"), "has to start before"),
+        (("--before", "nvidia-fabricmanager"), "has to start before"),
         (("--prefix", "/opt/x"), "installed with pip"),
     ],
 )
@@ -174,6 +178,14 @@ def test_moving_the_prefix_and_uninstalling_spare_other_things_in_it(root, tmp_p
     assert files(root) == before
 
 
+def test_another_name_for_the_same_prefix_keeps_the_bundle(root, tmp_path):
+    release = bundle(tmp_path, "1.0-aaaaaaaaaaaa")
+    (root / "opt").symlink_to("var/opt")
+    for prefix in ("/opt/gpupart", "/var/opt/gpupart"):
+        install.install(Tree(root, False), Options(prefix), None, release)
+    assert (root / "var/opt/gpupart/current/bin/gpupart").exists()
+
+
 @pytest.fixture
 def gated(new):
     node = new("H100-80")
@@ -216,3 +228,11 @@ def test_the_gate_lets_kubelet_bring_a_driver_that_only_a_pod_can(new):
     node.set(profile="7g")
     node.ok("boot")
     node.ok("gate")
+
+
+def test_the_gate_is_shut_after_a_boot_that_was_killed_or_that_only_had_variables_to_go_by(new):
+    for effect in ("kill", "fail"):
+        node = new("H100-80")
+        node.trap(effect, 1)
+        node.run("boot", env={"GPU_INSTANCE_PROFILE": "MIG1g"})
+        assert node.run("gate").code == 1

@@ -59,6 +59,14 @@ def test_installing_upgrading_and_uninstalling_restart_nothing_and_leave_the_gpu
     assert (host.gpus.layouts(), host.gpus.saved()) == (["7g.80gb@0"], "7g")
 
 
+def test_on_a_running_node_neither_hold_nor_an_upgrade_gets_in_the_way(host):
+    host.boot()
+    host.run(f"{INSTALL} --hold --profile 7g; systemctl restart kubelet")
+    for words in ("--root /", "--root / --profile 7g --help"):
+        host.run(f"/srv/install.sh /srv/bundle.tar.gz {words}")
+    assert (host.show("kubelet", "ActiveState"), host.gpus.layouts()) == ("active", ["off"])
+
+
 def test_it_lives_under_any_prefix_where_usr_is_read_only_and_tmp_is_noexec(host):
     host.boot()
     sealed = "mount --bind -o ro /usr /usr; mount --bind -o ro /opt /opt; mount -t tmpfs -o noexec tmp /var/tmp"

@@ -210,8 +210,55 @@ def test_a_cordon_that_lands_between_our_read_and_our_write_is_not_taken_for_our
 )
 def test_a_label_that_has_to_wait_cordons_the_node(joined, member, description, state):
     member.label(profile="7g")
-    start(joined(*description))
+    node = joined(*description)
+    start(node)
     assert member.says() == (state, None, True)
+    assert node.run("gate").code == (0 if state == "deferred" else 1)
+
+
+def test_a_node_whose_deferred_label_is_removed_is_given_back(joined, member):
+    member.label(profile="7g")
+    node = joined("H100-80", "pod-driver")
+    start(node)
+    member.label(profile=None)
+    report(node)
+    assert member.says() == (None, None, False)
+
+
+def test_sync_on_a_running_node_goes_by_the_hardware_and_repairs_it(node, member):
+    member.label(profile="7g")
+    start(node)
+    with node.edit() as world:
+        world.nvidia[0].instances.clear()
+    node.ok("sync")
+    assert (node.layouts(), member.says()) == (WHOLE, ("applied", "7g", False))
+
+
+def test_a_failed_boot_into_the_label_is_not_retried_before_kubelet_but_is_by_hand(node, member):
+    member.label(profile="7g")
+    start(node)
+    fail_a_boot(node)
+    assert (node.calls, member.says()) == ([], ("failed", None, True))
+    node.ok("sync")
+    assert member.says() == ("applied", "7g", False)
+
+
+@pytest.mark.parametrize("command", ["sync", "boot"])
+def test_a_run_that_a_workload_blocks_does_not_cordon_a_running_node(node, member, command):
+    start(node)
+    node.workload(0)
+    member.label(profile="7g") if command == "sync" else node.set(profile="7g")
+    assert node.run(command).code == 3
+    report(node)
+    assert member.says() == ("failed", None, False)
+
+
+def test_a_refused_apply_does_not_hide_a_failed_boot(node, member):
+    node.trap("fail", 1)
+    node.run("boot", env={"GPU_INSTANCE_PROFILE": "MIG1g"})
+    assert node.run("apply", "4g,4g").code == 2
+    report(node)
+    assert member.says() == ("failed", None, True)
 
 
 @pytest.mark.parametrize(

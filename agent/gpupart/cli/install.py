@@ -13,6 +13,7 @@ from gpupart.cli.options import on_host
 from gpupart.cli.output import Output
 from gpupart.hardware.real import real_machine
 from gpupart.host.host import STATE_DIR, Host
+from gpupart.host.settings import KUBELET_UNITS
 from gpupart.host.state import State
 from gpupart.host.systemd import Systemd
 from gpupart.model.errors import BadInput
@@ -28,7 +29,8 @@ def _common(command: Callable[..., Any]) -> Callable[..., Any]:
 
 @click.command()
 @click.option("--profile", metavar="PROFILE", help="Set `profile:` in the settings: what the node boots into.")
-@click.option("--before", multiple=True, metavar="UNIT", help="Also run before this unit. Repeatable.")
+@click.option("--before", multiple=True, metavar="UNIT", help="Also run before this service. Repeatable.")
+@click.option("--no-before", is_flag=True, help="Forget the services from earlier uses of --before.")
 @click.option("--hold/--no-hold", default=None, help="Keep kubelet down if the boot fails to partition.")
 @click.option("--prefix", metavar="DIR", help="Where the bundle goes. Default: /opt/gpupart.")
 @_common
@@ -38,6 +40,7 @@ def install(
     host: Host,
     profile: str | None,
     before: tuple[str, ...],
+    no_before: bool,
     hold: bool | None,
     prefix: str | None,
     root: str | None,
@@ -53,22 +56,26 @@ def install(
       gpupart install --root /mnt/image --before ray.service
     """
     from gpupart.host import install as installing
+    from gpupart.host.gate import keep_open
     from gpupart.host.units import TIMER, Options
 
     bundle = installing.Bundle.running()
     if prefix is not None and not bundle:
         raise BadInput("--prefix says where a bundle goes, and this gpupart was installed with pip. Leave it out.")
     with _changing(host, root, dry_run) as tree:
+        systemd = _running_systemd(tree)
         earlier = installing.installed_options(tree) or Options()
         named = (unit if "." in unit else f"{unit}.service" for unit in before)
         options = replace(
             earlier,
             prefix=earlier.prefix if prefix is None else prefix.rstrip("/"),
-            before=tuple(dict.fromkeys((*earlier.before, *named))),
+            before=tuple(dict.fromkeys((*(() if no_before else earlier.before), *named))),
             hold=earlier.hold if hold is None else hold,
         )
+        if systemd and options.hold and systemd.is_any_up((*KUBELET_UNITS, *options.before)):
+            keep_open(host.machine)
         warnings = installing.install(tree, options, profile, bundle)
-    if systemd := _running_systemd(tree):
+    if systemd:
         failures = (done for done in (systemd.reload(), systemd.start(TIMER)) if not done.ok)
         warnings += (
             f"systemctl failed: {done.complaint}. The units take effect at the next boot." for done in failures

@@ -29,7 +29,7 @@ def sync(out: Output, host: Host, report_only: bool) -> int:
 
     settings = Session.despite_faults(host)[0].settings  # a node whose files are damaged has most need to report
     with showing_progress() as progress:
-        local = LocalHost(host, progress, os.environ, is_booting=not report_only)
+        local = LocalHost(host, progress, os.environ)
         try:
             kubeconfig = find_kubeconfig(host.root, settings.kubeconfig)
             synced = synchronise(Api(str(kubeconfig), BUDGET_SECONDS), settings.node_name, local, report_only)

@@ -33,10 +33,12 @@ class Node:
     def is_paused(self) -> bool:
         return self._metadata("annotations").get(PAUSED, "false").lower() != "false"
 
+    def has_report_of(self, boot_id: str) -> bool:
+        return self._document(STATUS).get("boot_id") == boot_id
+
     def has_other_reporter(self, boot_id: str) -> bool:
         """Whether something that knows more than `sync` has reported on this boot."""
-        status = self._document(STATUS)
-        return status.get("boot_id") == boot_id and status.get("reporter", "sync") != "sync"
+        return self.has_report_of(boot_id) and self._document(STATUS).get("reporter", "sync") != "sync"
 
     def patch(self, standing: Standing) -> Json | None:
         """None if the Node says it all already. The cordon and our claim to it change together or not at all."""

@@ -18,12 +18,12 @@ class ThisHost(Protocol):
     @property
     def boot_id(self) -> str: ...
 
-    def about_to_apply(self, request: Request) -> Standing | None:
+    def about_to_apply(self, request: Request, is_booting: bool) -> Standing | None:
         """How the host stands while it applies this; None if there is nothing to apply."""
 
     def apply(self, request: Request) -> None: ...
 
-    def standing(self, request: Request | None) -> Standing: ...
+    def standing(self, request: Request | None, is_booting: bool) -> Standing: ...
 
 
 @dataclass
@@ -45,13 +45,15 @@ def sync(api: Api, node_name: str | None, host: ThisHost, report_only: bool) -> 
             synced.obstacle = "an agent reports on this node"
             return synced
         request = node.request
-        if request and not report_only and not node.is_paused and (meanwhile := host.about_to_apply(request)):
+        is_booting = not report_only and not node.has_report_of(host.boot_id)
+        may_apply = not report_only and not node.is_paused
+        if request and may_apply and (meanwhile := host.about_to_apply(request, is_booting)):
             try:
                 node = _report(api, name, node, meanwhile, synced)
             finally:  # the label has been read, so it holds whatever becomes of the API server
                 host.apply(request)
             api.budget = BUDGET_SECONDS
-        synced.standing = host.standing(request)
+        synced.standing = host.standing(request, is_booting)
         _report(api, name, node, synced.standing, synced)
     except ApiError as error:
         synced.obstacle = f"there is no Node {synced.node} yet" if error.status == 404 and synced.node else str(error)

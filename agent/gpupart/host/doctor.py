@@ -15,7 +15,6 @@ from gpupart.host.systemd import Systemd, Unit
 from gpupart.host.units import BOOT_UNIT
 from gpupart.model.errors import GpupartError
 from gpupart.model.inventory import DRIVERS, VENDOR_NAMES, AmdGpu, FixedGpu, by_message
-from gpupart.model.result import Result
 from gpupart.model.wording import count, quote
 from gpupart.planning import findings
 from gpupart.planning.plan import plan
@@ -33,9 +32,8 @@ class Check:
 def examine(host: Host, environ: Mapping[str, str]) -> list[Check]:
     session, faults = Session.despite_faults(host)
     checks = [Check("settings" if kind is Settings else "state", "problem", str(e)) for kind, e in faults.items()]
-    last = None if Result in faults else host.state.read(Result)
     checks += (Check("profiles", "problem", str(error)) for error in host.library().errors)
-    checks += _leftovers(session, last)
+    checks += _leftovers(session)
     try:
         with session:
             checks.extend(_hardware(session))
@@ -51,14 +49,14 @@ def examine(host: Host, environ: Mapping[str, str]) -> list[Check]:
     return checks + (rivals or [Check("rivals", "ok", "no other partition manager found.")])
 
 
-def _leftovers(session: Session, last: Result | None) -> Iterator[Check]:
-    journal = session.journal
+def _leftovers(session: Session) -> Iterator[Check]:
+    journal, last = session.journal, session.last
     if journal.is_cut_short or journal.stopped:
         stopped = f", with {', '.join(journal.stopped)} stopped" if journal.stopped else ""
         yield Check(
             "state", "warning", f"a change is under way or was cut short{stopped}. `gpupart boot` sets it right."
         )
-    if last and last.outcome.exit_code and last.boot_id == journal.boot_id:
+    if last and last.outcome.exit_code:
         yield Check("state", "warning", f"the last {last.command} ended as {last.outcome.value}: {last.reason}")
 
 

@@ -20,6 +20,8 @@ from gpupart.profiles.rules import Profile
 
 Ending = tuple[Outcome, str]
 
+_UNFINISHED = "it is still running, or was killed. Run `gpupart boot` if it was."
+
 
 @dataclass
 class Run:
@@ -90,6 +92,8 @@ def locked_run(host: Host, command: str, progress: Progress, work: Callable[[Run
             session, refusals = Session.despite_faults(host, lock, progress)
             run = Run(session)
             with session.stop.listening():
+                if command != "apply" and Result not in refusals:  # this stands if the run is killed
+                    _record(session, _result(run, command, (Outcome.FAILED, _UNFINISHED), 0))
                 # A damaged file stops the work, but services that an earlier run stopped are still owed a start.
                 ending = _attempt(run, work, next(iter(refusals.values()), None))
                 result = _result(run, command, ending, host.machine.clock.now() - started)
@@ -120,7 +124,7 @@ def _result(run: Run, command: str, ending: Ending, seconds: float) -> Result:
         *findings.warnings(inventory),
         *by_message((fault, fault.reason) for fault in inventory.faults if fault not in covered),
     )
-    return Result(
+    result = Result(
         outcome=ending[0],
         reason=ending[1],
         command=command,
@@ -135,6 +139,7 @@ def _result(run: Run, command: str, ending: Ending, seconds: float) -> Result:
         warnings=warnings,
         inventory=inventory,
     )
+    return replace(result, verdict=result.verdict_after(session.last.verdict if session.last else None))
 
 
 def _finish(run: Run, result: Result) -> Result:

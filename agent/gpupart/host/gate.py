@@ -3,24 +3,39 @@
 from collections.abc import Mapping
 from contextlib import suppress
 
-from gpupart.hardware.machine import peek
+from gpupart.hardware.machine import Machine, peek
 from gpupart.host.host import Host
 from gpupart.host.progress import Progress
+from gpupart.host.session import Session
 from gpupart.host.sources import SKIP, kernel_source
 from gpupart.host.standing import LocalHost
+from gpupart.model.errors import Outcome
 
 _OPENED = "/var/run/gpupart-gate"
 
 
 def gate(host: Host, environ: Mapping[str, str]) -> tuple[bool, str]:
-    """Whether kubelet may start, and why. It stays open until the next boot: kubelet must always be restartable."""
-    files, boot_id = host.machine.files, host.machine.boot_id
-    if boot_id and peek(files, _OPENED) == boot_id:
+    """Whether kubelet may start, and why."""
+    if host.machine.boot_id and peek(host.machine.files, _OPENED) == host.machine.boot_id:
         return True, "it has been open before in this boot."
-    standing = LocalHost(host, Progress(), environ, is_booting=True).standing(None)
-    # A driver that a pod brings would never come without kubelet.
-    is_open = bool(standing.is_fit) or standing.state == "deferred" or kernel_source(host.machine) == SKIP
+    is_open, reason = _decide(host, environ)
     if is_open:
-        with suppress(OSError):
-            files.write(_OPENED, boot_id)
-    return is_open, standing.reason
+        keep_open(host.machine)
+    return is_open, reason
+
+
+def keep_open(machine: Machine) -> None:
+    """Until the next boot: a kubelet that has run must always be able to restart."""
+    with suppress(OSError):
+        machine.files.write(_OPENED, machine.boot_id)
+
+
+def _decide(host: Host, environ: Mapping[str, str]) -> tuple[bool, str]:
+    if kernel_source(host.machine) == SKIP:
+        return True, "the kernel command line has gpupart.skip."
+    last = Session.despite_faults(host)[0].last
+    if last and last.verdict:
+        # A driver that a pod brings would never come without kubelet.
+        return last.verdict.outcome.is_settled or last.verdict.outcome is Outcome.DEFERRED, last.verdict.reason
+    standing = LocalHost(host, Progress(), environ).standing(None, is_booting=False)
+    return bool(standing.is_fit), standing.reason

@@ -60,7 +60,8 @@ def install(tree: Tree, options: Options, profile: str | None, bundle: Bundle | 
         tree.write(path, text)
     for path, target in units.enabling_links().items():
         tree.link(path, target)
-    if earlier and (earlier.prefix != options.prefix or not bundle):
+    # Two prefixes can be one folder: /opt is a link on some hosts.
+    if earlier and (not bundle or tree.at(f"{earlier.prefix}/current") != tree.at(f"{options.prefix}/current")):
         _remove_bundle(tree, earlier.prefix)
     if not bundle and tree.root != Path("/"):
         warnings.append(f"the units run {sys.executable}, which has to exist on that host too. The bundle needs none.")

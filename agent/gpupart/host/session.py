@@ -57,6 +57,8 @@ class Session:
         self.progress = progress or Progress()
         self.stop = StopRequests()
         self.roster = saved.gpus if saved else ()
+        #: The latest result of this boot, from `despite_faults`.
+        self.last: Result | None = None
         #: As last observed.
         self.inventory = Inventory()
         self.holders: tuple[Holder, ...] = ()
@@ -87,9 +89,11 @@ class Session:
 
         saved = read(Saved, lambda: host.state.read(Saved))
         journal = read(Journal, lambda: host.state.read(Journal))
-        read(Result, lambda: host.state.read(Result))
+        last = read(Result, lambda: host.state.read(Result))
         settings = read(Settings, host.settings) or host.with_overrides(Settings())
-        return cls(host, settings, saved, journal, lock, progress), faults
+        session = cls(host, settings, saved, journal, lock, progress)
+        session.last = last if last and last.boot_id == session.journal.boot_id else None
+        return session, faults
 
     def __enter__(self) -> "Session":
         return self

@@ -7,26 +7,25 @@ from gpupart.host import boot
 from gpupart.host.host import Host
 from gpupart.host.progress import Progress
 from gpupart.host.session import Session
-from gpupart.host.sources import SKIP, kernel_source, profile_from, sources
+from gpupart.host.sources import SKIP, Source, kernel_source, profile_from, sources
 from gpupart.model.errors import BadInput, GpupartError, Outcome
 from gpupart.model.inventory import Inventory
-from gpupart.model.result import Result
+from gpupart.model.result import Result, Verdict
 from gpupart.model.standing import Named, NodeState, Request, Standing
 from gpupart.model.wording import quote
 from gpupart.planning.findings import holds
 from gpupart.profiles.rules import Profile
 
-_WENT_WELL = (Outcome.APPLIED, Outcome.UNCHANGED, Outcome.SKIPPED)
 _STATES: dict[Outcome, NodeState] = {Outcome.DEFERRED: "deferred", Outcome.REBOOT_REQUIRED: "reboot-required"}
 
 
 @dataclass
 class LocalHost:
+    """With `is_booting`, this boot's result stands in for the hardware: a hung driver is not waited for twice."""
+
     host: Host
     progress: Progress
     environ: Mapping[str, str]
-    #: Before kubelet, this boot's result stands in for the hardware: a hung driver must not be waited for twice.
-    is_booting: bool
     #: Of applying the label, if that was done.
     result: Result | None = field(default=None, init=False)
 
@@ -34,7 +33,7 @@ class LocalHost:
     def boot_id(self) -> str:
         return self.host.machine.boot_id
 
-    def about_to_apply(self, request: Request) -> Standing | None:
+    def about_to_apply(self, request: Request, is_booting: bool) -> Standing | None:
         session, faults = Session.despite_faults(self.host)
         if faults or kernel_source(self.host.machine):
             return None
@@ -42,27 +41,28 @@ class LocalHost:
             wanted, saved = _requested(session, request), session.saved
         except BadInput:
             return None
-        if saved and (saved.source, saved.name, saved.hash) == ("label", wanted.name, wanted.hash) and self._last():
-            return None
+        if saved and (saved.source, saved.name, saved.hash) == ("label", wanted.name, wanted.hash):
+            is_just_tried = is_booting and session.last and session.last.hash == wanted.hash
+            if is_just_tried or self.standing(request, is_booting=False).state == "applied":
+                return None
         reason = f"applying {quote(wanted.name)}."
         return Standing(state="applying", reason=reason, boot_id=self.boot_id, wanted=_named(wanted))
 
     def apply(self, request: Request) -> None:
         self.result = boot.boot_into_label(self.host, self.progress, lambda session: _requested(session, request))
 
-    def standing(self, request: Request | None) -> Standing:
+    def standing(self, request: Request | None, is_booting: bool) -> Standing:
         if (override := kernel_source(self.host.machine)) == SKIP:
             return Standing(state="pending", reason="the kernel command line has gpupart.skip.", boot_id=self.boot_id)
         session, faults = Session.despite_faults(self.host)
-        last = None if Result in faults else self._last()
+        verdict = session.last.verdict if session.last else None
         errors: list[GpupartError] = list(faults.values())
-        chosen = wanted = None
+        chosen = None
         try:
-            found = sources(self.host.machine, session.settings, session.saved, self.environ)
-            chosen = wanted = profile_from(found[0], self.host, session.saved) if found else None
+            chosen = self._chosen(session, verdict)
         except BadInput as error:
             errors.append(error)
-        is_managed = bool(errors or (chosen and chosen.rules))
+        has_own_wish, wanted = bool(errors or (chosen and chosen.rules)), chosen
         if request and not override:
             try:
                 wanted = _requested(session, request)
@@ -71,37 +71,42 @@ class LocalHost:
                 errors.append(error.within("the label"))
 
         candidates = [each for each in (wanted, chosen) if each and each.rules]
-        inventory = self._inventory(session, last, errors) if candidates else Inventory()
+        inventory = _inventory(session, is_booting or self.result is not None, errors) if candidates else Inventory()
         held = next((each for each in candidates if holds(each, inventory)), None)
-        state, reason = _state(wanted, held, last, errors)
+        state, reason = _state(wanted, held, session.last, errors)
 
-        # A label that was refused has changed nothing, so it is no reason to keep workloads off.
-        is_managed |= bool(last and last.command == "sync" and last.outcome not in (*_WENT_WELL, Outcome.INVALID))
-        boot_failed = last.command != "apply" and last.outcome not in _WENT_WELL if last else self.is_booting
+        has_failed = not verdict.outcome.is_settled if verdict else Result in faults and is_booting
+        # A label that was refused has changed nothing, so by itself it is no reason to keep workloads off.
+        is_owed = has_own_wish or bool(candidates and has_failed)
         return Standing(
             state=state,
             reason=reason,
             boot_id=self.boot_id,
             wanted=_named(wanted) if wanted else Named(request.profile, request.hash) if request else None,
             held=_named(held) if held else None,
-            is_fit=True if held or not is_managed else False if boot_failed else None,
+            is_fit=True if held or not is_owed else False if has_failed else None,
             inventory=inventory,
         )
 
-    def _last(self) -> Result | None:
-        last = self.host.state.read(Result)
-        return last if last and last.boot_id == self.boot_id else None
+    def _chosen(self, session: Session, verdict: Verdict | None) -> Profile | None:
+        """What a boot would apply."""
+        found = sources(self.host.machine, session.settings, session.saved, self.environ)
+        if not found and verdict and verdict.source == "environment":  # only the boot was given those variables
+            found = [Source("environment", verdict.profile)]
+        return profile_from(found[0], self.host, session.saved) if found else None
 
-    def _inventory(self, session: Session, last: Result | None, errors: list[GpupartError]) -> Inventory:
-        if self.is_booting and last and last.outcome is not Outcome.SKIPPED:
-            # After a failure, the last look at the hardware may be older than the last change to it.
-            return Inventory() if last.outcome is Outcome.FAILED else last.inventory
-        try:
-            with session:
-                return session.observe()
-        except GpupartError as error:
-            errors.append(error)
-            return Inventory()
+
+def _inventory(session: Session, is_last_fresh: bool, errors: list[GpupartError]) -> Inventory:
+    last = session.last
+    if is_last_fresh and last and last.outcome is not Outcome.SKIPPED:
+        # After a failure, the last look at the hardware may be older than the last change to it.
+        return Inventory() if last.outcome is Outcome.FAILED else last.inventory
+    try:
+        with session:
+            return session.observe()
+    except GpupartError as error:
+        errors.append(error)
+        return Inventory()
 
 
 def _named(profile: Profile) -> Named:
@@ -132,8 +137,10 @@ def _state(
         return "applied", "the profile is 'unmanaged', so the GPUs are left alone."
     if wanted == held:
         return "applied", f"the GPUs hold {quote(wanted.name)}."
-    if last and last.hash == wanted.hash and last.outcome not in _WENT_WELL:
-        return _STATES.get(last.outcome, "failed"), last.reason
+    for attempt in (last, last.verdict) if last else ():
+        # A run that was killed, or that a damaged file stopped, never came to name its profile.
+        if attempt and attempt.profile in (None, wanted.name) and not attempt.outcome.is_settled:
+            return _STATES.get(attempt.outcome, "failed"), attempt.reason
     return (
         "pending",
         f"the GPUs do not hold {quote(wanted.name)}. Drain the node, then reboot it or run `gpupart sync`.",

@@ -32,6 +32,10 @@ class Systemd:
             unit for unit, state in zip(units, states, strict=False) if state in ("active", "activating", "reloading")
         ]
 
+    def is_any_up(self, units: Sequence[str]) -> bool:
+        """A unit that keeps failing and restarting is not."""
+        return self._ask("is-active", *units).ok
+
     def stop(self, unit: str) -> Finished:
         return self._ask("stop", unit)
 

@@ -15,6 +15,8 @@ BOOT_UNIT, SYNC_UNIT, TIMER = "gpupart-boot.service", "gpupart-sync.service", "g
 MARK = "# Written by `gpupart install`, which replaces it. Make changes with `systemctl edit`.\n"
 
 _TEMPLATES = Path(__file__).parent.parent / "units"
+#: Ourselves, and the services behind sysinit.target and network-online.target, which we follow.
+_EARLIER = ("gpupart-", "systemd-", "cloud-init", "dbus", "network", "NetworkManager")
 _OPTIONS = "# Options: "
 
 
@@ -29,11 +31,11 @@ class Options:
     def __post_init__(self) -> None:
         safe_path(self.prefix)
         for unit in self.before:
-            if (
-                not re.fullmatch(r"\w[\w:.@-]{0,200}\.(service|target|socket)", unit, re.ASCII)
-                or unit[:8] == "gpupart-"
-            ):
-                raise BadInput(f"{quote(unit)} is not the name of another systemd unit. Write it like ray.service.")
+            if not re.fullmatch(r"\w[\w:.@-]{0,200}\.service", unit, re.ASCII):
+                raise BadInput(f"{quote(unit)} is not the name of a systemd service. Write it like ray.service.")
+            # systemd would break the cycle by dropping some unit from the boot, maybe ours.
+            if unit.startswith(_EARLIER) or re.search(rf"^After=(.* )?{re.escape(unit)}", _template(BOOT_UNIT), re.M):
+                raise BadInput(f"{unit} has to start before gpupart does. Name a service that uses the GPUs.")
 
     @classmethod
     def recorded_in(cls, unit_text: str) -> "Options | None":
@@ -42,6 +44,10 @@ class Options:
             return decode(cls, json.loads(found[1])) if found else None
         except ValueError:
             return None
+
+
+def _template(name: str) -> str:
+    return (_TEMPLATES / name).read_text()
 
 
 def safe_path(path: str) -> str:
@@ -55,7 +61,7 @@ def unit_files(options: Options, command: str, home: str) -> dict[str, str]:
     """By path. `command` runs gpupart, and `home` is a folder that has to be mounted for that."""
 
     def filled(template: str) -> str:
-        return MARK + (_TEMPLATES / template).read_text().replace("@GPUPART@", command).replace("@HOME@", home)
+        return MARK + _template(template).replace("@GPUPART@", command).replace("@HOME@", home)
 
     files = {name: filled(name) for name in (BOOT_UNIT, SYNC_UNIT, "gpupart-report.service", TIMER)}
     files[BOOT_UNIT] = files[BOOT_UNIT].replace(MARK, f"{MARK}{_OPTIONS}{json.dumps(encode(options))}\n")
@@ -63,7 +69,7 @@ def unit_files(options: Options, command: str, home: str) -> dict[str, str]:
         ordering = f"{MARK}[Unit]\nBefore={' '.join(options.before)}\n"
         files |= {f"{name}.d/50-gpupart-before.conf": ordering for name in (BOOT_UNIT, SYNC_UNIT)}
     if options.hold:
-        held = (name for name in (*KUBELET_UNITS, *options.before) if name.endswith(".service"))
+        held = (*KUBELET_UNITS, *options.before)
         files |= {f"{name}.d/50-gpupart-hold.conf": filled("hold.conf") for name in held}
     return {f"{FOLDER}/{name}": text for name, text in files.items()}
 

@@ -15,6 +15,11 @@ class Outcome(str, Enum):
     NO_DRIVER = "no-driver"
 
     @property
+    def is_settled(self) -> bool:
+        """Nothing is left to do or to wait for."""
+        return self in (Outcome.APPLIED, Outcome.UNCHANGED, Outcome.SKIPPED)
+
+    @property
     def exit_code(self) -> int:
         return {"failed": 1, "invalid": 2, "busy": 3, "reboot-required": 4, "no-driver": 5}.get(self.value, 0)
 

@@ -14,6 +14,16 @@ class Rollback:
     reason: str
 
 
+@dataclass(frozen=True)
+class Verdict:
+    """Whether this boot has got its partitions. The cordon and kubelet's gate follow it."""
+
+    outcome: Outcome
+    reason: str
+    profile: str | None = None
+    source: str | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Result:
     outcome: Outcome
@@ -30,5 +40,16 @@ class Result:
     #: What blocked a run that ended as busy.
     holders: tuple[Holder, ...] = ()
     warnings: tuple[str, ...] = ()
+    #: Handed on from run to run within a boot.
+    verdict: Verdict | None = None
     #: The hardware as it was last read.
     inventory: Inventory = field(default_factory=Inventory)
+
+    def verdict_after(self, earlier: Verdict | None) -> Verdict | None:
+        """A refusal changes nothing, and a failed `apply` is rolled back, so neither overturns a verdict."""
+        is_refusal = self.outcome in (Outcome.INVALID, Outcome.BUSY)
+        if self.command == "apply":
+            counts = self.outcome.is_settled
+        else:
+            counts = not is_refusal or (earlier is None and self.command == "boot")
+        return Verdict(self.outcome, self.reason, self.profile, self.source) if counts else earlier
