@@ -19,7 +19,7 @@ def nvml(new, mocker):
 
     def open_session(*description):
         machine = simulated_machine(new(*description).store)
-        library = machine.nvml()
+        library = machine.nvml(None)
         library.nvmlInit()
         return machine, library, library.nvmlDeviceGetHandleByPciBusId(GPU)
 

@@ -3,7 +3,7 @@
 import click
 
 from gpupart import __version__
-from gpupart.cli import change, check, doctor, install, show, simulate, sync
+from gpupart.cli import agent, change, check, doctor, install, show, simulate, sync
 from gpupart.cli.options import sim_option
 
 __all__ = ["main"]
@@ -40,6 +40,8 @@ for _command in (
     change.boot,
     sync.sync,
     sync.gate,
+    agent.agent,
+    agent.for_agent,
     install.install,
     install.uninstall,
     doctor.doctor,

@@ -64,7 +64,8 @@ def install(
         raise BadInput("--prefix says where a bundle goes, and this gpupart was installed with pip. Leave it out.")
     with _changing(host, root, dry_run) as tree:
         systemd = _running_systemd(tree)
-        earlier = installing.installed_options(tree) or Options()
+        installed = installing.installed_options(tree)
+        earlier = installed if installed and not installed.by_agent else Options()
         named = (unit if "." in unit else f"{unit}.service" for unit in before)
         options = replace(
             earlier,

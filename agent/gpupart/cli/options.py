@@ -12,10 +12,10 @@ import click
 from gpupart.cli.output import Output
 from gpupart.hardware.real import real_machine
 from gpupart.host.host import CONFIG_DIR, STATE_DIR, Host
-from gpupart.host.settings import parse_duration
 from gpupart.host.state import State
 from gpupart.model.errors import BadInput, GpupartError
 from gpupart.model.inventory import Inventory
+from gpupart.profiles.readers import parse_duration
 
 _SIM = "gpupart.sim"
 
@@ -45,6 +45,10 @@ output_option = click.option(
 _timeout_option = click.option(
     "--timeout", metavar="TIME", help="Give up on a driver call after TIME, such as 90s. Default: 5m, or the setting."
 )
+
+
+def chosen_sim() -> str | None:
+    return click.get_current_context().meta.get(_SIM) or os.environ.get("GPUPART_SIM")
 
 
 def open_host(sim: str | None, timeout: float | None = None) -> Host:
@@ -104,7 +108,7 @@ def on_host(body: Callable[..., int]) -> Callable[..., None]:
             seconds = None if timeout is None else parse_duration(timeout)
         except BadInput as error:
             raise error.within("--timeout") from None
-        host = open_host(click.get_current_context().meta.get(_SIM) or os.environ.get("GPUPART_SIM"), seconds)
+        host = open_host(chosen_sim(), seconds)
         if host.machine.simulated:
             out.mark_simulated()
         return body(out, host, **arguments)

@@ -15,7 +15,7 @@ from gpupart.model.codec import encode
 from gpupart.model.errors import BadInput, GpupartError, NoMatch
 from gpupart.model.inventory import Inventory, NvidiaGpu
 from gpupart.model.result import Result
-from gpupart.model.wording import quote
+from gpupart.model.wording import columns, quote
 from gpupart.planning import findings
 from gpupart.planning.resolve import fault_error, no_gpus
 from gpupart.profiles.builtin import builtins_for
@@ -24,9 +24,20 @@ from gpupart.profiles.rules import Profile
 
 
 @click.command()
+@click.option("--cluster", is_flag=True, help="List every node of the cluster instead, with kubectl's credential.")
+@click.option("--context", metavar="NAME", help="With --cluster: the kubeconfig's context.")
 @on_host
-def status(out: Output, host: Host) -> int:
-    """Show what each GPU holds, and what the next boot will apply."""
+def status(out: Output, host: Host, cluster: bool, context: str | None) -> int:
+    """Show what each GPU holds, and what the next boot will apply.
+
+    \b
+      gpupart status
+      gpupart status --cluster
+    """
+    if cluster:
+        return _cluster_status(out, context)
+    if context is not None:
+        raise BadInput("--context chooses a cluster. Add --cluster, or leave it out.")
     with Session.reading(host) as session:
         last = host.state.read(Result)
         inventory = session.observe()
@@ -66,6 +77,19 @@ def status(out: Output, host: Host) -> int:
         inventory=inventory,
         warnings=warnings,
     )
+
+
+def _cluster_status(out: Output, context: str | None) -> int:
+    from gpupart.cluster.api import Api, ApiError
+    from gpupart.cluster.overview import overview
+
+    try:
+        nodes = overview(Api(context=context))
+    except ApiError as error:
+        raise GpupartError(f"{error}. Check that `kubectl get nodes` works; KUBECONFIG names the file.") from None
+    rows = [(each.node, each.wanted, each.applied, each.state, " ".join(each.reason.split())) for each in nodes]
+    _table(out, ("NODE", "WANTED", "APPLIED", "STATE", "REASON"), [tuple(cell or "-" for cell in row) for row in rows])
+    return out.document(0, nodes=nodes)
 
 
 def _in_force(session: Session, source: Source, warnings: list[str]) -> tuple[Profile | None, bool | None]:
@@ -131,9 +155,8 @@ def profiles(out: Output, host: Host, files: tuple[str, ...], gpus: str | None) 
 
 
 def _table(out: Output, heading: tuple[str, ...], rows: Sequence[tuple[str, ...]]) -> None:
-    widths = [max(map(len, column)) for column in zip(heading, *rows, strict=True)]
-    for row in (heading, *rows):
-        out.line("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    for line in columns([heading, *rows]):
+        out.line(line)
 
 
 @click.command()

@@ -1,17 +1,18 @@
 """`gpupart sync`: from the Node's label to the host, and from the host's standing back to the Node."""
 
-import time
 from dataclasses import dataclass
 from typing import Protocol
 
-from gpupart.cluster.api import Api, ApiError
+from gpupart.cluster.api import CONFLICT, Api, ApiError, Json
 from gpupart.cluster.credentials import own_node_name
+from gpupart.cluster.draft import Cordon, Draft
 from gpupart.cluster.node import Node
+from gpupart.cluster.report import condition_patch, write_report
 from gpupart.model.standing import Request, Standing
 
 #: For all API calls together, loading the client included. With Python's own start, it stays under 5 s.
 BUDGET_SECONDS = 4.0
-_CONFLICT, _ATTEMPTS = 409, 5
+_ATTEMPTS = 5
 
 
 class ThisHost(Protocol):
@@ -63,15 +64,23 @@ def sync(api: Api, node_name: str | None, host: ThisHost, report_only: bool) -> 
 def _report(api: Api, name: str, node: Node, standing: Standing, synced: Synced) -> Node:
     for attempts_left in reversed(range(_ATTEMPTS)):
         try:
-            if patch := node.patch(standing):
+            if patch := _patch(node, standing):
                 node, synced.updated = Node(api.patch_node(name, patch)), True
             break
         except ApiError as error:
-            if error.status != _CONFLICT or not attempts_left:
+            if error.status != CONFLICT or not attempts_left:
                 raise
         node = Node(api.node(name))
         if node.has_other_reporter(standing.boot_id):
             return node
-    if patch := node.condition_patch(standing, time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())):
+    if patch := condition_patch(node, standing):
         node, synced.updated = Node(api.patch_node(name, patch, "status")), True
     return node
+
+
+def _patch(node: Node, standing: Standing) -> Json | None:
+    cordon: Cordon = "keep" if node.is_paused or standing.is_fit is None else "off" if standing.is_fit else "once"
+    draft = Draft(node)
+    draft.cordon(cordon, standing.boot_id)
+    write_report(draft, standing, "sync")
+    return draft.patch()

@@ -74,8 +74,8 @@ class Machine:
     files: Files
     run: Run
     clock: Clock
-    #: These import the vendors' bindings, `pynvml` and `amdsmi`.
-    nvml: Callable[[], Any]
+    #: These import the vendors' bindings, `pynvml` and `amdsmi`. NVML takes a path if its library is not the host's.
+    nvml: Callable[[str | None], Any]
     amdsmi: Callable[[], Any]
     #: For output only, which says when a machine is simulated.
     simulated: bool = False

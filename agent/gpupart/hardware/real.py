@@ -5,6 +5,7 @@ import signal
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from importlib import import_module
+from typing import Any
 
 from gpupart.hardware.machine import NOT_FOUND, Finished, Machine
 from gpupart.hardware.udev import UdevClock
@@ -77,5 +78,15 @@ def run(command: Sequence[str], timeout: float | None = None, env: Mapping[str, 
         return Finished(code, output.read().decode(errors="replace"))
 
 
+def nvml(library: str | None) -> Any:
+    import ctypes
+
+    pynvml: Any = import_module("pynvml")
+    if library and not pynvml.nvmlLib:
+        with suppress(OSError):  # pynvml then looks for the host's, and says so if there is none
+            pynvml.nvmlLib = ctypes.CDLL(library)
+    return pynvml
+
+
 def real_machine() -> Machine:
-    return Machine(RealFiles(), run, UdevClock(), lambda: import_module("pynvml"), lambda: import_module("amdsmi"))
+    return Machine(RealFiles(), run, UdevClock(), nvml, lambda: import_module("amdsmi"))

@@ -17,8 +17,8 @@ class Vendors:
     amd: Backend
 
     @classmethod
-    def open(cls, machine: Machine, amd_interface: Interface, reload_wait: float) -> "Vendors":
-        return cls(NvidiaBackend(machine), AmdBackend(machine, amd_interface, reload_wait))
+    def open(cls, machine: Machine, amd_interface: Interface, reload_wait: float, has_kmm: bool) -> "Vendors":
+        return cls(NvidiaBackend(machine), AmdBackend(machine, amd_interface, reload_wait, has_kmm))
 
     def observe(self) -> Inventory:
         return Inventory.of([*self.nvidia.observe().devices, *self.amd.observe().devices])

@@ -1,6 +1,7 @@
 """`gpupart boot`: choose the profile, wait for the driver, and partition what can be."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from gpupart.host.change import Change
 from gpupart.host.converge import Converger
@@ -9,10 +10,11 @@ from gpupart.host.host import Host
 from gpupart.host.progress import Progress
 from gpupart.host.records import FatalReloads, Journal
 from gpupart.host.session import Session
-from gpupart.host.sources import SKIP, Source, kernel_source, profile_from, sources
+from gpupart.host.sources import SKIP, Choice, Source, kernel_source, profile_from, requested, sources
 from gpupart.model.errors import HardwareError, Outcome
 from gpupart.model.inventory import DRIVERS, AmdGpu, Device, Fault, Vendor, label_all
 from gpupart.model.result import Result
+from gpupart.model.standing import Request
 from gpupart.planning.resolve import covered_faults
 from gpupart.profiles.builtin import UNMANAGED
 from gpupart.profiles.rules import Profile
@@ -37,39 +39,28 @@ def _boot(run: Run, environ: Mapping[str, str]) -> Ending:
         return _undo_only(run)
     source = found[0]
     run.source = source.source
-    return _boot_into(run, source, profile_from(source, session.host, session.saved))
+    return _boot_into(run, Choice(source.source, profile_from(source, session.host, session.saved)))
 
 
-def boot_into_label(host: Host, progress: Progress, requested: Callable[[Session], Profile]) -> Result:
+def boot_into_label(host: Host, progress: Progress, request: Request) -> Result:
     """As a boot would: before kubelet there is still nothing to protect."""
 
     def work(run: Run) -> Ending:
-        profile = requested(run.session)
-        return _boot_into(run, Source("label", profile.name), profile)
+        return _boot_into(run, Choice("label", requested(run.session, request)))
 
     return locked_run(host, "sync", progress, work)
 
 
-def _boot_into(run: Run, source: Source, profile: Profile) -> Ending:
-    session = run.session
-    run.source, run.profile = source.source, profile
-    save_as = None if source.source == "kernel" else source.source
+def _boot_into(run: Run, choice: Choice) -> Ending:
+    session, profile = run.session, choice.profile
+    run.source, run.profile = choice.source, profile
     if not profile.rules:
-        return leave_alone(session, profile, save_as)
+        return leave_alone(session, profile, choice.save_as)
 
-    deaths = fatal_reloads(session.journal, profile)
-    if deaths >= MAX_FATAL_RELOADS:
-        raise HardwareError(gave_up())
-    converger = Converger(session, FatalReloads(profile.hash, deaths + 1, session.journal.boot_id))
-    session.progress.note(f"profile {profile.name}, from {source}")
-    try:
+    with counting_fatal_reloads(session, profile) as converger:
+        session.progress.note(f"profile {profile.name}, from {Source(choice.source, profile.name)}")
         deferred = _wait_for_gpus(converger, profile)
-        ending = run.carry_out(Change(converger, profile, save_as, is_live=False, deferred=deferred))
-    finally:
-        # Only this profile's count: a boot into the saved one comes before every try at a new label.
-        fatal = session.journal.fatal_reloads
-        if fatal and fatal.hash == profile.hash and not converger.lost_a_reload:
-            session.record(fatal_reloads=None)
+        ending = run.carry_out(Change(converger, profile, choice.save_as, is_live=False, deferred=deferred))
     if deferred:
         drivers = " and ".join(DRIVERS[vendor] for vendor in deferred)
         return Outcome.DEFERRED, (
@@ -79,17 +70,30 @@ def _boot_into(run: Run, source: Source, profile: Profile) -> Ending:
     return ending
 
 
-def fatal_reloads(journal: Journal, profile: Profile) -> int:
-    """In the boots before this one."""
+@contextmanager
+def counting_fatal_reloads(session: Session, profile: Profile) -> Iterator[Converger]:
+    """For runs that start by themselves, and so could crash a machine at every boot."""
+    deaths = check_reloads(session.journal, profile)
+    converger = Converger(session, FatalReloads(profile.hash, deaths + 1, session.journal.boot_id))
+    try:
+        yield converger
+    finally:
+        # Only this profile's count: a boot into the saved one comes before every try at a new label.
+        fatal = session.journal.fatal_reloads
+        if fatal and fatal.hash == profile.hash and not converger.lost_a_reload:
+            session.record(fatal_reloads=None)
+
+
+def check_reloads(journal: Journal, profile: Profile) -> int:
+    """How many boots before this one died in a reload. Raises if that is too many."""
     fatal = journal.fatal_reloads
-    return fatal.count - (fatal.boot_id == journal.boot_id) if fatal and fatal.hash == profile.hash else 0
-
-
-def gave_up() -> str:
-    return (
-        f"{MAX_FATAL_RELOADS} boots in a row died inside a reload of amdgpu, so boots now leave the hardware alone. "
-        "See `journalctl -k -b -1` for the cause. A `gpupart apply` that succeeds lifts this."
-    )
+    deaths = fatal.count - (fatal.boot_id == journal.boot_id) if fatal and fatal.hash == profile.hash else 0
+    if deaths >= MAX_FATAL_RELOADS:
+        raise HardwareError(
+            f"{MAX_FATAL_RELOADS} boots in a row died inside a reload of amdgpu, so boots now leave the hardware "
+            "alone. See `journalctl -k -b -1` for the cause. A `gpupart apply` that succeeds lifts this."
+        )
+    return deaths
 
 
 def _undo_only(run: Run) -> Ending:

@@ -10,6 +10,8 @@ from gpupart.host.records import Saved
 from gpupart.host.session import Preview, Session
 from gpupart.model.errors import (
     BadInput,
+    Busy,
+    Deferred,
     GpupartError,
     HardwareError,
     Hung,
@@ -23,6 +25,7 @@ from gpupart.model.inventory import NvidiaGpu, Vendor
 from gpupart.model.result import Rollback
 from gpupart.planning.resolve import fault_error
 from gpupart.planning.roster import roster_of
+from gpupart.planning.steps import Disruption
 from gpupart.planning.target import Target, snapshot
 from gpupart.profiles.rules import Profile
 
@@ -37,6 +40,8 @@ class Change:
     is_live: bool
     #: Vendors whose driver a pod has yet to bring.
     deferred: Collection[Vendor] = ()
+    #: If given, all that the change may disrupt.
+    drained: Collection[Disruption] | None = None
 
     warnings: list[str] = field(default_factory=list, init=False)
     blockers: tuple[Holder, ...] = field(default=(), init=False)
@@ -59,6 +64,7 @@ class Change:
         self.warnings += preview.target.warnings
         if self.is_live and preview.target.faults:
             raise fault_error(preview.target.faults)
+        self._refuse_beyond_drain(preview)
         self._refuse_if_held(clients.immovable(preview, session.settings))
         if not preview.plan.steps and not session.journal.is_cut_short:
             self._converge()
@@ -91,6 +97,12 @@ class Change:
             self.warnings.append("the profile could not be checked when it was saved, and is saved no longer.")
             self.rollback = self._roll_back()
 
+    def _refuse_beyond_drain(self, preview: Preview) -> None:
+        if self.drained is None:
+            return
+        if beyond := [each.gpu for each in preview.plan.disrupts if not any(d.covers(each) for d in self.drained)]:
+            raise Busy(f"{preview.inventory.label(beyond)}: the change would now disrupt more than has been drained.")
+
     def _refuse_if_held(self, blockers: tuple[Holder, ...]) -> None:
         if blockers:
             self.blockers = blockers
@@ -119,7 +131,7 @@ class Change:
         )
         try:
             self._converge()
-        except RebootRequired:
+        except (RebootRequired, Deferred):
             raise
         except Hung:
             touches_mig = False  # NVIDIA's tools would hang too
@@ -157,7 +169,7 @@ class Change:
         if self.save_as and not self.deferred:
             save(session, self.profile, self.save_as, target)
         if target.is_complete:  # otherwise the reboot may yet show that MIG has to go off again
-            session.record(before=())
+            session.record(before=(), left_to_kmm={})
         if errors:
             raise RebootRequired(text)
 
@@ -178,7 +190,7 @@ class Change:
             if faults := [fault for fault in session.inventory.faults if before.at(fault.address)]:
                 errors.append(fault_error(faults))
             if not errors:
-                session.record(before=())
+                session.record(before=(), left_to_kmm={})
                 reboot.forget_unused(session)
         except GpupartError as error:
             errors = [error]

@@ -6,8 +6,8 @@ from gpupart.host.session import Preview, Session
 from gpupart.host.settings import PERSISTENCE_UNIT, Settings
 from gpupart.host.systemd import Systemd
 from gpupart.model.errors import Busy, GpupartError
-from gpupart.model.holder import Holder
-from gpupart.model.inventory import Inventory, by_message
+from gpupart.model.holder import Holder, in_use_by
+from gpupart.model.inventory import Inventory
 
 
 def services_to_stop(preview: Preview, settings: Settings) -> list[str]:
@@ -34,22 +34,7 @@ def immovable(preview: Preview, settings: Settings) -> tuple[Holder, ...]:
 
 
 def busy_error(inventory: Inventory, blockers: Collection[Holder]) -> Busy:
-    lines = by_message(
-        (gpu, f"in use by {holder}. {remedy_for(holder, gpu.vendor)}")
-        for holder in blockers
-        if (gpu := inventory.at(holder.gpu))
-    )
-    return Busy("\n".join(lines))
-
-
-def remedy_for(holder: Holder, vendor: str) -> str:
-    if holder.pid is None:
-        return f"Unload it with `modprobe -r {holder.command}`, and blacklist it to keep boots clear of it."
-    if holder.pod:
-        return "Evict the pod, or drain the node."
-    if holder.unit.endswith(".service"):
-        return f"Stop the unit, or list it under `{vendor}.services` in the settings."
-    return "Stop the process."
+    return Busy("\n".join(in_use_by(inventory, blockers)))
 
 
 def stop_services(session: Session, preview: Preview) -> bool:

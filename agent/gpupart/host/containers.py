@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gpupart.hardware.machine import NOT_FOUND, Files, Machine
+from gpupart.hardware.nvidia.pod_driver import tool
 from gpupart.host.settings import Settings
 from gpupart.host.systemd import Systemd
 
@@ -21,10 +22,11 @@ def refresh(machine: Machine, settings: Settings) -> Iterator[str]:
 def _device_nodes(machine: Machine, timeout: float) -> Iterator[str]:
     for gpu in machine.files.names(_CAPABILITIES):
         if paths := list(_access_files(machine.files, f"{_CAPABILITIES}/{gpu}/mig")):
-            done = machine.run(["nvidia-modprobe", *(word for path in paths for word in ("-f", path))], timeout)
+            options = (word for path in paths for word in ("-f", path))
+            done = machine.run(tool(machine.files, "nvidia-modprobe", *options), timeout)
             is_last = done.code == NOT_FOUND
             if is_last:  # slower, as it opens the driver, but it makes the nodes of every GPU
-                done = machine.run(["nvidia-smi"], timeout)
+                done = machine.run(tool(machine.files, "nvidia-smi"), timeout)
             if not done.ok:
                 yield f"cannot create the MIG device nodes in /dev/nvidia-caps: {done.complaint}. Run `nvidia-smi`."
             if is_last or not done.ok:

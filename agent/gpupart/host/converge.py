@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from gpupart.host.records import FatalReloads
 from gpupart.host.session import Session, doing
-from gpupart.model.errors import BadInput, Crashed, GpupartError, HardwareError, Hung, RebootRequired
+from gpupart.model.errors import BadInput, Crashed, Deferred, GpupartError, HardwareError, Hung, RebootRequired
 from gpupart.planning import findings
 from gpupart.planning.plan import plan
 from gpupart.planning.steps import LoadDriver, ResetGpus, SetMemoryMode, Step
@@ -100,8 +100,13 @@ class Converger:
         session, earlier = self.session, self.session.journal
         requests = step.requests if isinstance(step, SetMemoryMode) else ()
         asked = {gpu: request.memory for request in requests for gpu in request.gpus}
+        if asked and asked == earlier.left_to_kmm:
+            session.record(left_to_kmm={})
+            raise HardwareError("KMM has loaded amdgpu again, and the firmware kept its mode. Look for NPS in `dmesg`.")
+        has_kmm = session.host.has_kmm  # then modprobe would load the wrong module, so no later run may try
         session.record(
-            reloading=True,
+            reloading=not has_kmm,
+            left_to_kmm=asked if has_kmm else {},
             pending_memory=earlier.pending_memory | asked if asked else {},
             fatal_reloads=self.if_fatal or earlier.fatal_reloads,
         )
@@ -113,7 +118,8 @@ class Converger:
         except GpupartError as error:
             left = error.left_pending
             pending = {} if left is None else earlier.pending_memory | {gpu: asked[gpu] for gpu in left}
-            session.record(pending_memory=pending, fatal_reloads=earlier.fatal_reloads)
+            left_to_kmm = asked if isinstance(error, Deferred) else {}
+            session.record(pending_memory=pending, left_to_kmm=left_to_kmm, fatal_reloads=earlier.fatal_reloads)
             raise
         session.record(reloading=False, pending_memory={}, fatal_reloads=earlier.fatal_reloads)
 

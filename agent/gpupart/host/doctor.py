@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gpupart.host import boot
-from gpupart.host.clients import remedy_for
 from gpupart.host.host import Host
 from gpupart.host.rivals import RIVAL_UNITS, find_rivals
 from gpupart.host.session import Session, doing
@@ -14,6 +13,7 @@ from gpupart.host.sources import profile_from, sources
 from gpupart.host.systemd import Systemd, Unit
 from gpupart.host.units import BOOT_UNIT
 from gpupart.model.errors import GpupartError
+from gpupart.model.holder import remedy_for
 from gpupart.model.inventory import DRIVERS, VENDOR_NAMES, AmdGpu, FixedGpu, by_message
 from gpupart.model.wording import count, quote
 from gpupart.planning import findings
@@ -138,8 +138,7 @@ def _next_boot(session: Session, environ: Mapping[str, str]) -> Iterator[Check]:
         if not profile.rules:
             yield Check("next-boot", "ok", f"it will leave the GPUs alone, as {first} says.{shadows}")
             return
-        if boot.fatal_reloads(session.journal.as_of("the next boot"), profile) >= boot.MAX_FATAL_RELOADS:
-            raise GpupartError(boot.gave_up())
+        boot.check_reloads(session.journal.as_of("the next boot"), profile)
         target = session.target_for(profile, at_boot=True)
         if broken := [fault for fault in target.faults if fault.problem != "no-driver"]:
             raise fault_error(broken)

@@ -11,7 +11,7 @@ from gpupart.host.progress import Progress
 from gpupart.host.session import Session
 from gpupart.model.errors import BadInput, GpupartError, Outcome
 from gpupart.model.inventory import by_message
-from gpupart.model.result import Result
+from gpupart.model.result import LIVE_COMMANDS, Result
 from gpupart.model.wording import count, quote
 from gpupart.planning import findings
 from gpupart.planning.resolve import covered_faults
@@ -58,7 +58,7 @@ def apply(
         if session.saved and session.saved.source == "label" and not force:
             raise BadInput(
                 f"the Node's label gpupart.io/profile decides this host's profile, now {quote(session.saved.name)}. "
-                "Change the label; or use --force, which lasts until `gpupart sync` next sees one."
+                "Change the label; or use --force, which lasts until `gpupart sync` or the agent next sees one."
             )
         if forget_missing:
             session.roster = ()
@@ -92,7 +92,7 @@ def locked_run(host: Host, command: str, progress: Progress, work: Callable[[Run
             session, refusals = Session.despite_faults(host, lock, progress)
             run = Run(session)
             with session.stop.listening():
-                if command != "apply" and Result not in refusals:  # this stands if the run is killed
+                if command not in LIVE_COMMANDS and Result not in refusals:  # this stands if the run is killed
                     _record(session, _result(run, command, (Outcome.FAILED, _UNFINISHED), 0))
                 # A damaged file stops the work, but services that an earlier run stopped are still owed a start.
                 ending = _attempt(run, work, next(iter(refusals.values()), None))
@@ -139,7 +139,7 @@ def _result(run: Run, command: str, ending: Ending, seconds: float) -> Result:
         warnings=warnings,
         inventory=inventory,
     )
-    return replace(result, verdict=result.verdict_after(session.last.verdict if session.last else None))
+    return replace(result, verdict=result.verdict_after(session.verdict))
 
 
 def _finish(run: Run, result: Result) -> Result:

@@ -5,12 +5,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpupart.hardware.machine import Machine
+from gpupart.host.records import Mirror
 from gpupart.host.settings import Settings, load_settings
 from gpupart.host.state import State
+from gpupart.model.errors import BadInput
 from gpupart.profiles.library import Library
 
 CONFIG_DIR = "/etc/gpupart"
 STATE_DIR = "/var/lib/gpupart"
+CHART_SETTINGS = "from-chart.yaml"
 
 
 @dataclass(frozen=True)
@@ -22,16 +25,33 @@ class Host:
     timeout: float | None = None
     #: Where the machine's files are, for libraries that open them themselves.
     root: Path = Path("/")
+    #: KMM loads amdgpu, and the caller will have it do so again.
+    has_kmm: bool = False
 
     @property
     def settings_file(self) -> Path:
         return self.config_dir / "config.yaml"
 
     def settings(self) -> Settings:
-        return self.with_overrides(load_settings(self.settings_file))
+        return self.with_overrides(load_settings(self.settings_file, load_settings(self.config_dir / CHART_SETTINGS)))
 
     def with_overrides(self, settings: Settings) -> Settings:
         return replace(settings, timeout=self.timeout) if self.timeout else settings
 
     def library(self, files: Iterable[str] = ()) -> Library:
-        return Library.load(self.config_dir / "profiles.d", files)
+        """The cluster's profiles fill the gaps. Their faults do not count, so that no ConfigMap can break a boot."""
+        own = Library.load(self.config_dir / "profiles.d", files)
+        return replace(
+            own, entries={each.name: each for each in Library.of(self.mirror().texts).profiles} | own.entries
+        )
+
+    def cluster_library(self) -> Library:
+        """For the Node's label, which means the same on every node that the cluster defines it for."""
+        own, cluster = Library.load(self.config_dir / "profiles.d"), Library.of(self.mirror().texts)
+        return Library(own.entries | cluster.entries, cluster.faults + own.faults)
+
+    def mirror(self) -> Mirror:
+        try:
+            return self.state.read(Mirror) or Mirror()
+        except BadInput:  # it is only a copy
+            return Mirror()

@@ -61,8 +61,10 @@ def install(tree: Tree, options: Options, profile: str | None, bundle: Bundle | 
     for path, target in units.enabling_links().items():
         tree.link(path, target)
     # Two prefixes can be one folder: /opt is a link on some hosts.
-    if earlier and (not bundle or tree.at(f"{earlier.prefix}/current") != tree.at(f"{options.prefix}/current")):
-        _remove_bundle(tree, earlier.prefix)
+    has_moved = earlier and tree.at(f"{earlier.prefix}/current") != tree.at(f"{options.prefix}/current")
+    # An agent whose units the host's owner takes over still runs its bundle.
+    if earlier and (has_moved or not bundle) and earlier.by_agent == options.by_agent:
+        remove_bundle(tree, earlier.prefix)
     if not bundle and tree.root != Path("/"):
         warnings.append(f"the units run {sys.executable}, which has to exist on that host too. The bundle needs none.")
     return warnings
@@ -70,6 +72,12 @@ def install(tree: Tree, options: Options, profile: str | None, bundle: Bundle | 
 
 def uninstall(tree: Tree) -> None:
     """The gate goes first and the program last, so that no unit is ever left calling a program that is gone."""
+    earlier = installed_options(tree) or Options()
+    remove_units(tree)
+    remove_bundle(tree, earlier.prefix)
+
+
+def remove_units(tree: Tree) -> None:
     earlier = installed_options(tree)
     for path, target in units.enabling_links().items():
         if earlier and tree.target(path) == target:
@@ -78,7 +86,6 @@ def uninstall(tree: Tree) -> None:
     for path in sorted(_possible_files(earlier) - {boot_unit}, key=lambda path: (".d/" not in path, path)):
         _remove_unit_file(tree, path)
     _remove_unit_file(tree, boot_unit)
-    _remove_bundle(tree, (earlier or Options()).prefix)
 
 
 def _possible_files(options: Options | None) -> set[str]:
@@ -96,13 +103,17 @@ def _remove_unit_file(tree: Tree, path: str) -> None:
             tree.remove_if_empty(folder)
 
 
-def _put_bundle(tree: Tree, bundle: Bundle, prefix: str) -> list[str]:
+def put_release(tree: Tree, bundle: Bundle, prefix: str) -> None:
     release, previous = f"releases/{bundle.release}", tree.target(f"{prefix}/current")
     tree.copy(bundle.folder, f"{prefix}/{release}")
     tree.link(f"{prefix}/current", release)
     if previous != release:  # the previous one stays, because a run that began from it may still be going
         for old in _releases(tree, prefix) - {release, previous}:
             tree.remove(f"{prefix}/{old}")
+
+
+def _put_bundle(tree: Tree, bundle: Bundle, prefix: str) -> list[str]:
+    put_release(tree, bundle, prefix)
     launcher = f"{prefix}/current/bin/gpupart"
     if not tree.has(_ON_PATH) or (tree.target(_ON_PATH) or "").endswith("/current/bin/gpupart"):
         try:
@@ -122,7 +133,7 @@ def _releases(tree: Tree, prefix: str) -> set[str]:
     }
 
 
-def _remove_bundle(tree: Tree, prefix: str) -> None:
+def remove_bundle(tree: Tree, prefix: str) -> None:
     releases = _releases(tree, prefix)
     if tree.target(_ON_PATH) == f"{prefix}/current/bin/gpupart":
         tree.remove(_ON_PATH)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from gpupart.model.inventory import Device
+from gpupart.model.standing import ProfileText
 from gpupart.planning.target import GpuTarget
 from gpupart.profiles.rules import Profile, Rule
 
@@ -26,6 +27,13 @@ class Saved:
     @property
     def profile(self) -> Profile:
         return Profile(self.name, self.rules, "saved")
+
+
+@dataclass(frozen=True)
+class Mirror:
+    """The cluster's profile files, as the agent last saw them. `sync` has no right to read ConfigMaps."""
+
+    texts: tuple[ProfileText, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -59,12 +67,16 @@ class Journal:
     reloading: bool = False
     #: Memory modes requested of the running driver, by address. The driver cannot be asked for them.
     pending_memory: dict[str, str] = field(default_factory=dict)
+    #: Memory modes, by address, for which we unloaded amdgpu and left it to KMM to load.
+    left_to_kmm: dict[str, str] = field(default_factory=dict)
     fatal_reloads: FatalReloads | None = None
     reboot: RebootRequest | None = None
 
     def as_of(self, boot_id: str) -> "Journal":
         """A reboot takes with it whatever the running driver held."""
-        return self if boot_id == self.boot_id else replace(self, boot_id=boot_id, reloading=False, pending_memory={})
+        if boot_id == self.boot_id:
+            return self
+        return replace(self, boot_id=boot_id, reloading=False, pending_memory={}, left_to_kmm={})
 
     @property
     def is_cut_short(self) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from gpupart.hardware.machine import Files, peek
 from gpupart.hardware.processes import other_pids, process
 from gpupart.host.systemd import Unit
+from gpupart.model.rivals import CONFIG_MANAGER, MIG_MANAGER
 
 RIVAL_UNITS = {
     "nvidia-mig-manager.service": "NVIDIA's mig-parted",
@@ -30,13 +31,10 @@ def _rival_process(files: Files, pid: int) -> tuple[str, str] | None:
     command = peek(files, f"/proc/{pid}/cmdline")
     program = command.partition("\0")[0].rpartition("/")[2]
     if program == "nvidia-mig-manager":
-        return "NVIDIA's mig-manager", (
-            "Label the node nvidia.com/gpu.deploy.mig-manager=false, "
-            "or set migManager.enabled=false in the GPU Operator's chart."
-        )
+        return MIG_MANAGER.name, MIG_MANAGER.remedy
     # Its image calls the program `server`, as the metrics exporter's does, so it is known by its pod.
     if program == "server" and "config-manager" in process(files, pid, "", "workload").pod:
-        return "AMD's Device Config Manager", "Set spec.configManager.enable to false in the DeviceConfig."
+        return CONFIG_MANAGER.name, CONFIG_MANAGER.remedy
     if program.endswith("plugin"):
         gates = f"{command} {peek(files, f'/proc/{pid}/environ')}"
         if gate := re.search(r"\b(DynamicMIG|AutoPartition)=true", gates):

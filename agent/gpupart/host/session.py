@@ -15,7 +15,7 @@ from gpupart.host.worker import Worker
 from gpupart.model.errors import BadInput, GpupartError
 from gpupart.model.holder import Holder
 from gpupart.model.inventory import AmdGpu, Inventory
-from gpupart.model.result import Result
+from gpupart.model.result import Result, Verdict
 from gpupart.planning.plan import Plan, plan
 from gpupart.planning.resolve import resolve
 from gpupart.planning.roster import with_roster
@@ -65,7 +65,10 @@ class Session:
         # The backend gives up on a reload before the deadline does, which leaves time to undo it.
         reload_wait = settings.timeout / 2
         self.worker = Worker(
-            lambda: Vendors.open(host.machine, settings.amd.interface, reload_wait), settings.timeout, self.stop, lock
+            lambda: Vendors.open(host.machine, settings.amd.interface, reload_wait, host.has_kmm),
+            settings.timeout,
+            self.stop,
+            lock,
         )
 
     @classmethod
@@ -94,6 +97,10 @@ class Session:
         session = cls(host, settings, saved, journal, lock, progress)
         session.last = last if last and last.boot_id == session.journal.boot_id else None
         return session, faults
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return self.last.verdict if self.last else None
 
     def __enter__(self) -> "Session":
         return self

@@ -1,14 +1,14 @@
 """The settings in config.yaml."""
 
 import re
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, Literal, get_args
+from typing import TYPE_CHECKING, BinaryIO, Literal
 
 from gpupart.hardware.amd.backend import Interface
 from gpupart.model.errors import BadInput
 from gpupart.model.wording import quote
+from gpupart.profiles.readers import DURATION, FLAG, list_of, read_settings, section, value, word
 
 if TYPE_CHECKING:
     from gpupart.profiles.nodes import Node
@@ -83,67 +83,21 @@ class Settings:
     amd: AmdSettings = field(default_factory=AmdSettings)
 
 
-def parse_duration(text: str) -> float:
-    found = re.fullmatch(r"(\d{1,6}(?:\.\d{1,6})?)\s*(ms|s|m|h)?", text.strip().lower(), re.ASCII)
-    seconds = float(found[1]) * {"ms": 0.001, "m": 60, "h": 3600}.get(found[2], 1) if found else 0
-    if not 0 < seconds <= 86400:
-        raise BadInput(f"{quote(text)} is not a time above zero and up to 24h. Write it like 90s or 5m.")
-    return seconds
+_DEFAULTS = Settings()
 
 
-def load_settings(path: Path) -> Settings:
+def load_settings(path: Path, base: Settings = _DEFAULTS) -> Settings:
     try:
         with path.open("rb") as stream:
-            return parse_settings(stream, str(path))
+            return parse_settings(stream, str(path), base)
     except FileNotFoundError:
-        return Settings()
+        return base
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}. Check its permissions.") from None
 
 
-def parse_settings(stream: BinaryIO, file: str) -> Settings:
-    from gpupart.profiles.nodes import read_documents  # a host without settings need not load YAML
-
-    documents = read_documents(stream, file)
-    if len(documents) > 1:
-        raise documents[1].error("the settings are one document. Remove the `---` above this line.")
-    settings: Settings = _SETTINGS(documents[0], "the settings file") if documents else Settings()
-    return settings
-
-
-_Reader = Callable[["Node", str], Any]
-
-
-def _section(shape: Callable[..., Any], readers: Mapping[str, _Reader]) -> _Reader:
-    """Keys are in camelCase, and one left empty keeps its default."""
-
-    def read(node: "Node", what: str) -> Any:
-        given = {key: value for key, value in node.mapping(what, readers).items() if not value.is_empty}
-        return shape(**{re.sub("([A-Z])", r"_\1", k).lower(): readers[k](v, f"`{k}`") for k, v in given.items()})
-
-    return read
-
-
-def _value(parser: Callable[[str], Any]) -> _Reader:
-    return lambda node, what: node.parse(what, parser)
-
-
-def _list(reader: _Reader) -> _Reader:
-    return lambda node, what: tuple(reader(item, what) for item in node.items())
-
-
-def _choice(options: Mapping[str, Any]) -> _Reader:
-    def read(node: "Node", what: str) -> Any:
-        text = node.text(what)
-        if text.strip().lower() not in options:
-            raise node.error(f"{what} cannot be {quote(text)}. Use one of {', '.join(options)}.")
-        return options[text.strip().lower()]
-
-    return read
-
-
-def _word(literal: Any) -> _Reader:
-    return _choice({word: word for word in get_args(literal)})
+def parse_settings(stream: BinaryIO, file: str, base: Settings = _DEFAULTS) -> Settings:
+    return read_settings(base, _READERS, stream, file)
 
 
 def _path(text: str) -> str:
@@ -167,26 +121,22 @@ def _hook(node: "Node", what: str) -> Hook:
         raise node.error("a hook needs `command: [/path/to/program, argument, ...]`. No shell reads it.")
     program, *arguments = keys["command"].items()
     command = (program.parse("the program", _path), *(each.text("an argument") for each in arguments))
-    if any("\0" in word for word in command):
+    if any("\0" in each for each in command):
         raise node.error("an argument holds a NUL character. Remove it.")
-    return Hook(command, keys["timeout"].parse("`timeout`", parse_duration)) if "timeout" in keys else Hook(command)
+    return Hook(command, DURATION(keys["timeout"], "`timeout`")) if "timeout" in keys else Hook(command)
 
 
-_SETTINGS = _section(
-    Settings,
-    {
-        "profile": _value(lambda text: text.strip() or None),
-        "timeout": _value(parse_duration),
-        "driver": _word(DriverOrigin),
-        "driverWait": _value(parse_duration),
-        "reboot": _word(RebootPolicy),
-        "rebootSentinel": _value(_path),
-        "kubeconfig": _value(_path),
-        "nodeName": _value(str.strip),
-        "hooks": _section(Hooks, {"before": _list(_hook), "after": _list(_hook)}),
-        "nvidia": _section(
-            NvidiaSettings, {"services": _list(_value(_service)), "cdi": _choice({"true": True, "false": False})}
-        ),
-        "amd": _section(AmdSettings, {"services": _list(_value(_service)), "interface": _word(Interface)}),
-    },
-)
+_SERVICES = list_of(value(_service))
+_READERS = {
+    "profile": value(lambda text: text.strip() or None),
+    "timeout": DURATION,
+    "driver": word(DriverOrigin),
+    "driverWait": DURATION,
+    "reboot": word(RebootPolicy),
+    "rebootSentinel": value(_path),
+    "kubeconfig": value(_path),
+    "nodeName": value(str.strip),
+    "hooks": section(Hooks(), {"before": list_of(_hook), "after": list_of(_hook)}),
+    "nvidia": section(NvidiaSettings(), {"services": _SERVICES, "cdi": FLAG}),
+    "amd": section(AmdSettings(), {"services": _SERVICES, "interface": word(Interface)}),
+}

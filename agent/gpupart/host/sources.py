@@ -8,15 +8,30 @@ from typing import Literal
 from gpupart.hardware.machine import Machine, peek
 from gpupart.host.host import Host
 from gpupart.host.records import Saved
+from gpupart.host.session import Session
 from gpupart.host.settings import Settings
 from gpupart.model.errors import BadInput
+from gpupart.model.standing import Request
+from gpupart.model.wording import quote
 from gpupart.profiles.builtin import builtin
 from gpupart.profiles.rules import Profile
+
+Origin = Literal["kernel", "label", "apply", "settings", "environment"]
+
+
+@dataclass(frozen=True)
+class Choice:
+    source: Origin
+    profile: Profile
+
+    @property
+    def save_as(self) -> Origin | None:
+        return None if self.source == "kernel" else self.source
 
 
 @dataclass(frozen=True)
 class Source:
-    source: Literal["kernel", "label", "apply", "settings", "environment"]
+    source: Origin
     #: None for gpupart.skip.
     profile: str | None
 
@@ -70,3 +85,25 @@ def profile_from(source: Source, host: Host, saved: Saved | None) -> Profile:
         return library.find(name)
     except BadInput as error:
         raise error.within(str(source)) from None
+
+
+def chosen_on_host(session: Session, environ: Mapping[str, str]) -> Choice | None:
+    """What a boot would apply."""
+    found, verdict = sources(session.machine, session.settings, session.saved, environ), session.verdict
+    if not found and verdict and verdict.source == "environment":  # only the boot was given those variables
+        found = [Source("environment", verdict.profile)]
+    return Choice(found[0].source, profile_from(found[0], session.host, session.saved)) if found else None
+
+
+def requested(session: Session, request: Request) -> Profile:
+    """What the Node's label means."""
+    saved = session.saved
+    if saved and (saved.source, saved.name) == ("label", request.profile) and request.hash in (None, saved.hash):
+        return saved.profile
+    profile = session.host.cluster_library().find(request.profile)
+    if request.hash not in (None, profile.hash):
+        raise BadInput(
+            f"the request is for {quote(profile.name)} with hash {quote(request.hash or '')}, and this host's has "
+            f"{profile.hash}. Update the profile, or the annotation gpupart.io/request."
+        )
+    return profile

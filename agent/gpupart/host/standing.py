@@ -7,10 +7,10 @@ from gpupart.host import boot
 from gpupart.host.host import Host
 from gpupart.host.progress import Progress
 from gpupart.host.session import Session
-from gpupart.host.sources import SKIP, Source, kernel_source, profile_from, sources
+from gpupart.host.sources import SKIP, chosen_on_host, kernel_source, requested
 from gpupart.model.errors import BadInput, GpupartError, Outcome
 from gpupart.model.inventory import Inventory
-from gpupart.model.result import Result, Verdict
+from gpupart.model.result import Result
 from gpupart.model.standing import Named, NodeState, Request, Standing
 from gpupart.model.wording import quote
 from gpupart.planning.findings import holds
@@ -38,7 +38,7 @@ class LocalHost:
         if faults or kernel_source(self.host.machine):
             return None
         try:
-            wanted, saved = _requested(session, request), session.saved
+            wanted, saved = requested(session, request), session.saved
         except BadInput:
             return None
         if saved and (saved.source, saved.name, saved.hash) == ("label", wanted.name, wanted.hash):
@@ -46,26 +46,26 @@ class LocalHost:
             if is_just_tried or self.standing(request, is_booting=False).state == "applied":
                 return None
         reason = f"applying {quote(wanted.name)}."
-        return Standing(state="applying", reason=reason, boot_id=self.boot_id, wanted=_named(wanted))
+        return Standing(state="applying", reason=reason, boot_id=self.boot_id, wanted=wanted.named)
 
     def apply(self, request: Request) -> None:
-        self.result = boot.boot_into_label(self.host, self.progress, lambda session: _requested(session, request))
+        self.result = boot.boot_into_label(self.host, self.progress, request)
 
     def standing(self, request: Request | None, is_booting: bool) -> Standing:
         if (override := kernel_source(self.host.machine)) == SKIP:
             return Standing(state="pending", reason="the kernel command line has gpupart.skip.", boot_id=self.boot_id)
         session, faults = Session.despite_faults(self.host)
-        verdict = session.last.verdict if session.last else None
+        verdict = session.verdict
         errors: list[GpupartError] = list(faults.values())
         chosen = None
         try:
-            chosen = self._chosen(session, verdict)
+            chosen = choice.profile if (choice := chosen_on_host(session, self.environ)) else None
         except BadInput as error:
             errors.append(error)
         has_own_wish, wanted = bool(errors or (chosen and chosen.rules)), chosen
         if request and not override:
             try:
-                wanted = _requested(session, request)
+                wanted = requested(session, request)
             except BadInput as error:
                 wanted = None
                 errors.append(error.within("the label"))
@@ -82,18 +82,11 @@ class LocalHost:
             state=state,
             reason=reason,
             boot_id=self.boot_id,
-            wanted=_named(wanted) if wanted else Named(request.profile, request.hash) if request else None,
-            held=_named(held) if held else None,
+            wanted=wanted.named if wanted else Named(request.profile, request.hash) if request else None,
+            held=held.named if held else None,
             is_fit=True if held or not is_owed else False if has_failed else None,
             inventory=inventory,
         )
-
-    def _chosen(self, session: Session, verdict: Verdict | None) -> Profile | None:
-        """What a boot would apply."""
-        found = sources(self.host.machine, session.settings, session.saved, self.environ)
-        if not found and verdict and verdict.source == "environment":  # only the boot was given those variables
-            found = [Source("environment", verdict.profile)]
-        return profile_from(found[0], self.host, session.saved) if found else None
 
 
 def _inventory(session: Session, is_last_fresh: bool, errors: list[GpupartError]) -> Inventory:
@@ -107,23 +100,6 @@ def _inventory(session: Session, is_last_fresh: bool, errors: list[GpupartError]
     except GpupartError as error:
         errors.append(error)
         return Inventory()
-
-
-def _named(profile: Profile) -> Named:
-    return Named(profile.name, profile.hash)
-
-
-def _requested(session: Session, request: Request) -> Profile:
-    saved = session.saved
-    if saved and (saved.source, saved.name) == ("label", request.profile) and request.hash in (None, saved.hash):
-        return saved.profile
-    profile = session.host.library().find(request.profile)
-    if request.hash not in (None, profile.hash):
-        raise BadInput(
-            f"the request is for {quote(profile.name)} with hash {quote(request.hash or '')}, and this host's has "
-            f"{profile.hash}. Update the host's profile files, or the annotation gpupart.io/request."
-        )
-    return profile
 
 
 def _state(

@@ -9,20 +9,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from gpupart.host.records import Journal, Saved
+from gpupart.host.records import Journal, Mirror, Saved
 from gpupart.model.codec import decode, encode
 from gpupart.model.errors import BadInput, Busy, GpupartError
 from gpupart.model.result import Result
 
 VERSION = 1
+MIRROR_FILE = "cluster-profiles.json"
 
-Record = TypeVar("Record", Saved, Journal, Result)
+Record = TypeVar("Record", Saved, Journal, Result, Mirror)
 
 #: Each record's file, and what is lost by setting a damaged one aside.
 _FILES = {
     Saved: ("profile.json", "then run `gpupart apply` again"),
     Journal: ("journal.json", "then check that the GPUs' services are running"),
     Result: ("result.json", "it holds only the last run's outcome"),
+    Mirror: (MIRROR_FILE, "the agent writes it again"),
 }
 
 
@@ -50,8 +52,8 @@ class State:
             f"Upgrade gpupart, or set the file aside with `mv {path} {path}.newer`; {loss}."
         )
 
-    def write(self, record: Saved | Journal | Result) -> None:
-        """Needs the lock."""
+    def write(self, record: Saved | Journal | Result | Mirror) -> None:
+        """Needs the lock; for the Mirror, the survey's."""
         self._store(type(record), None if isinstance(record, Journal) and record.is_empty else record)
 
     def replace_saved(self, saved: Saved | None) -> None:
@@ -74,9 +76,9 @@ class State:
             raise GpupartError(f"cannot write {path}: {error.strerror}. {_advice(error)}") from None
 
     @contextmanager
-    def lock(self) -> Iterator[int]:
+    def lock(self, name: str = "lock") -> Iterator[int]:
         """Yields the lock's descriptor. The lock lasts until every process that shares it has gone."""
-        path = self.folder / "lock"
+        path = self.folder / name
         try:
             if not self.folder.is_dir():
                 self.folder.mkdir(parents=True, exist_ok=True)

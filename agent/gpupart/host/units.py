@@ -27,6 +27,8 @@ class Options:
     prefix: str = "/opt/gpupart"
     before: tuple[str, ...] = ()
     hold: bool = False
+    #: The node agent installed these units, and may replace and remove them.
+    by_agent: bool = False
 
     def __post_init__(self) -> None:
         safe_path(self.prefix)

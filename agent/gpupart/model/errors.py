@@ -72,5 +72,11 @@ class RebootRequired(GpupartError):
     outcome = Outcome.REBOOT_REQUIRED
 
 
+class Deferred(GpupartError):
+    """A change that goes on once a pod has loaded the driver again."""
+
+    outcome = Outcome.DEFERRED
+
+
 class NoDriver(GpupartError):
     outcome = Outcome.NO_DRIVER

@@ -7,6 +7,9 @@ from gpupart.model.errors import Outcome
 from gpupart.model.holder import Holder
 from gpupart.model.inventory import Inventory
 
+#: Those that change a running node, all or nothing.
+LIVE_COMMANDS = ("apply", "agent")
+
 
 @dataclass(frozen=True)
 class Rollback:
@@ -48,8 +51,8 @@ class Result:
     def verdict_after(self, earlier: Verdict | None) -> Verdict | None:
         """A refusal changes nothing, and a failed `apply` is rolled back, so neither overturns a verdict."""
         is_refusal = self.outcome in (Outcome.INVALID, Outcome.BUSY)
-        if self.command == "apply":
-            counts = self.outcome.is_settled
+        if self.command in LIVE_COMMANDS:
+            counts = self.outcome.is_settled or (self.command, self.outcome) == ("agent", Outcome.REBOOT_REQUIRED)
         else:
             counts = not is_refusal or (earlier is None and self.command == "boot")
         return Verdict(self.outcome, self.reason, self.profile, self.source) if counts else earlier

@@ -5,7 +5,7 @@ from typing import Literal
 
 from gpupart.model.inventory import Inventory
 
-NodeState = Literal["pending", "applying", "applied", "deferred", "reboot-required", "failed"]
+NodeState = Literal["pending", "draining", "applying", "applied", "success", "deferred", "reboot-required", "failed"]
 
 
 @dataclass(frozen=True)
@@ -13,6 +13,14 @@ class Request:
     profile: str
     #: Asks for this body. Without it, a name that is saved already means the saved body.
     hash: str | None = None
+
+
+@dataclass(frozen=True)
+class ProfileText:
+    """A profile file that is not on disk. `origin` is only for messages."""
+
+    origin: str
+    text: str
 
 
 @dataclass(frozen=True)

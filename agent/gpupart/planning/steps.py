@@ -132,6 +132,12 @@ class Disruption:
     #: Set if only this compute instance goes.
     compute: int | None = None
 
+    def covers(self, other: "Disruption") -> bool:
+        """Whether clearing the way for this one clears it for the other."""
+        if self.gpu != other.gpu or self.scope != "instance":
+            return self.gpu == other.gpu
+        return other.scope == "instance" and self.start == other.start and self.compute in (None, other.compute)
+
     def is_blocked_by(self, holder: Holder) -> bool:
         if holder.gpu != self.gpu:
             return False

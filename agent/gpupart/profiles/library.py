@@ -1,16 +1,19 @@
 """The profiles that a run can name: those in files first, then the built-in ones."""
 
+import io
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import BinaryIO
 
 from gpupart.model.errors import BadInput
+from gpupart.model.standing import ProfileText
 from gpupart.model.wording import quote
 from gpupart.profiles.builtin import UNMANAGED, builtin
 from gpupart.profiles.rules import Profile
 
-_SUFFIXES = (".yaml", ".yml", ".json")
+SUFFIXES = (".yaml", ".yml", ".json")
 
 
 @dataclass
@@ -32,10 +35,17 @@ class Library:
             found = []
             library.faults.append(BadInput(f"cannot list {folder}: {error.strerror}. Make it a readable folder."))
         for path in found:
-            if path.suffix.lower() in _SUFFIXES and not path.name.startswith("."):
-                library._add_file(str(path))
+            if path.suffix.lower() in SUFFIXES and not path.name.startswith("."):
+                library._add(_read(str(path)))
         for file in dict.fromkeys(files):
-            library.given += library._add_file(file)
+            library.given += library._add(_read(file))
+        return library
+
+    @classmethod
+    def of(cls, texts: Iterable[ProfileText]) -> "Library":
+        library = cls()
+        for each in texts:
+            library._add(_parse(io.BytesIO(each.text.encode(errors="replace")), each.origin))
         return library
 
     def find(self, name: str | None) -> Profile:
@@ -61,9 +71,9 @@ class Library:
     def errors(self) -> list[BadInput]:
         return [*self.faults, *(entry for entry in self.entries.values() if isinstance(entry, BadInput))]
 
-    def _add_file(self, file: str) -> list[str]:
+    def _add(self, source: Iterator[tuple[str, Profile | BadInput]]) -> list[str]:
         try:
-            entries = list(_read(file))
+            entries = list(source)
         except BadInput as error:
             self.faults.append(error)
             return []
@@ -83,17 +93,20 @@ def _agree(first: Profile | BadInput, second: Profile | BadInput) -> Profile | B
 
 
 def _read(file: str) -> Iterator[tuple[str, Profile | BadInput]]:
+    try:
+        if file == "-":
+            yield from _parse(sys.stdin.buffer, "<stdin>")
+        else:
+            with open(file, "rb") as stream:
+                yield from _parse(stream, file)
+    except OSError as error:
+        raise BadInput(f"cannot read {file}: {error.strerror}. Check the path and its permissions.") from None
+
+
+def _parse(stream: BinaryIO, origin: str) -> Iterator[tuple[str, Profile | BadInput]]:
     # A boot from the saved profile reads no file, and need not load YAML.
     from gpupart.profiles.native import read_native
     from gpupart.profiles.nodes import read_documents
 
-    try:
-        if file == "-":
-            documents = read_documents(sys.stdin.buffer, "<stdin>")
-        else:
-            with open(file, "rb") as stream:
-                documents = read_documents(stream, file)
-    except OSError as error:
-        raise BadInput(f"cannot read {file}: {error.strerror}. Check the path and its permissions.") from None
-    for document in documents:
+    for document in read_documents(stream, origin):
         yield from read_native(document)

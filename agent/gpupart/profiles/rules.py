@@ -8,6 +8,7 @@ from typing import Any
 from gpupart.model.codec import decode
 from gpupart.model.errors import BadInput
 from gpupart.model.inventory import COMPUTE_MODES, MEMORY_MODES, Device, Vendor
+from gpupart.model.standing import Named
 from gpupart.model.wording import quote
 from gpupart.profiles.instances import Mig, MigList, parse_mig
 from gpupart.profiles.selectors import words
@@ -107,6 +108,10 @@ class Profile:
     def hash(self) -> str:
         canonical = json.dumps([rule.to_json() for rule in self.rules], sort_keys=True, separators=(",", ":"))
         return hashlib.sha256(canonical.encode()).hexdigest()[:16]
+
+    @property
+    def named(self) -> Named:
+        return Named(self.name, self.hash)
 
     def rule_for(self, device: Device) -> Rule | None:
         return next((rule for rule in reversed(self.rules) if rule.matches(device)), None)

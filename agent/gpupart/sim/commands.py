@@ -10,7 +10,7 @@ from gpupart.sim import amdgpu, kernel
 from gpupart.sim.files import inside
 from gpupart.sim.nvml import SESSION_LOCK
 from gpupart.sim.quirks import Quirk
-from gpupart.sim.store import Ignored, Injected, Store
+from gpupart.sim.store import POD_ROOT, Ignored, Injected, Store
 from gpupart.sim.world import World
 
 
@@ -26,16 +26,18 @@ class SimCommands:
     def __call__(
         self, command: Sequence[str], timeout: float | None = None, env: Mapping[str, str] | None = None
     ) -> Finished:
-        program, *words = command
+        is_in_pod = list(command[:2]) == ["chroot", POD_ROOT]
+        program, *words = command[2:] if is_in_pod else command
         if os.path.isabs(program):  # a hook
             return real.run([str(inside(self._store, program)), *words], timeout, env)
         world = self._store.read()
-        if program in world.absent:
+        is_elsewhere = program in ("nvidia-smi", "nvidia-modprobe") and is_in_pod != (Quirk.POD_DRIVER in world.quirks)
+        if program in world.absent or is_elsewhere:
             return Finished(NOT_FOUND, f"cannot run {program}: No such file or directory")
         try:
             if (answer := _query(world, program, words)) is not None:
                 return Finished(0, answer)
-            with self._store.change(" ".join(command), timeout) as world:
+            with self._store.change(" ".join([program, *words]), timeout) as world:
                 self._effect(program, words)(world)
         except _Exit as error:
             return error.finished

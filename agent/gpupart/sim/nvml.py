@@ -12,7 +12,7 @@ from gpupart.sim import mig
 from gpupart.sim.library import Refusal, address, as_symbol, need, number, point
 from gpupart.sim.mig import INVALID_ARGUMENT, NOT_FOUND, NOT_SUPPORTED
 from gpupart.sim.quirks import Quirk
-from gpupart.sim.store import Ignored, Injected, Store
+from gpupart.sim.store import POD_LIBRARY, Ignored, Injected, Store
 from gpupart.sim.world import Compute, NvidiaCard, Slice, World
 
 UNINITIALIZED, INSUFFICIENT_SIZE, DRIVER_NOT_LOADED, LIBRARY_NOT_FOUND, GPU_IS_LOST, UNKNOWN = (1, 7, 9, 12, 15, 999)
@@ -23,10 +23,10 @@ _ARCHITECTURES = {"turing": 6, "ampere": 7, "hopper": 9, "blackwell": 10}
 _NO_INSTANCE = 0xFFFFFFFF
 
 
-def bind(store: Store) -> Any:
+def bind(store: Store, library: str | None) -> Any:
     """pynvml, with this machine's library in place of the one that it would load."""
     pynvml: Any = import_module("pynvml")
-    pynvml.nvmlLib = _Symbols(_Nvml(store))
+    pynvml.nvmlLib = _Symbols(_Nvml(store, library))
     pynvml._nvmlGetFunctionPointer_cache.clear()
     return pynvml
 
@@ -42,8 +42,9 @@ class _Symbols:
 class _Nvml:
     """Methods bear the names of NVML's symbols. A handle stands for (address, first slice, compute id)."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, library: str | None) -> None:
         self._store = store
+        self._library = library
         self._sessions: list[ExitStack] = []
         self._handles: dict[int, tuple[str, int | None, int | None]] = {}
         self._issued = 0
@@ -52,7 +53,10 @@ class _Nvml:
         world = self._store.read()
         world.wait_if_wedged()
         is_loaded = "nvidia" in world.modules
-        need(is_loaded or (world.nvidia and Quirk.POD_DRIVER not in world.quirks), LIBRARY_NOT_FOUND)
+        need(
+            world.nvidia and self._library == (POD_LIBRARY if Quirk.POD_DRIVER in world.quirks else None),
+            LIBRARY_NOT_FOUND,
+        )
         need(is_loaded and time.time() >= world.ready_at, DRIVER_NOT_LOADED)
         self._sessions.append(ExitStack())
         self._sessions[-1].enter_context(self._store.flock(SESSION_LOCK, fcntl.LOCK_SH))

@@ -12,9 +12,13 @@ from pathlib import Path
 
 from gpupart.model.codec import decode, encode
 from gpupart.model.errors import BadInput
+from gpupart.sim import amdgpu
 from gpupart.sim.world import World
 
 VERSION = 1
+#: Where the GPU Operator shows its driver container to the host.
+POD_ROOT = "/run/nvidia/driver"
+POD_LIBRARY = f"{POD_ROOT}/usr/lib64/libnvidia-ml.so.1"
 
 
 class Injected(Exception):
@@ -107,9 +111,21 @@ class Store:
     def reboot(self) -> None:
         with self.edit() as world:
             world.reboot()
-        shutil.rmtree(self.folder / "var/run", ignore_errors=True)
+        for folder in ("run", "var/run"):
+            shutil.rmtree(self.folder / folder, ignore_errors=True)
         (self.folder / "var/run").mkdir(parents=True, exist_ok=True)
         self._log.unlink(missing_ok=True)
+
+    def load_drivers(self) -> None:
+        """As the GPU Operator's driver pod does, or KMM."""
+        with self.edit() as world:
+            if world.amd:
+                amdgpu.load(world)
+            if world.nvidia and "nvidia" not in world.modules:
+                world.modules.append("nvidia")
+                library = self.folder / POD_LIBRARY.lstrip("/")
+                library.parent.mkdir(parents=True, exist_ok=True)
+                library.touch()
 
     def log(self, line: str) -> None:
         with self._log.open("a") as file:

@@ -8,7 +8,7 @@ from gpupart.hardware.amd.reader import SysfsReader
 from gpupart.hardware.amd.writers import AmdsmiWriter, SysfsWriter, Writer, import_amdsmi
 from gpupart.hardware.backend import Software
 from gpupart.hardware.machine import Machine
-from gpupart.model.errors import GpupartError, HardwareError, NoDriver
+from gpupart.model.errors import Deferred, GpupartError, HardwareError, NoDriver
 from gpupart.model.holder import Holder
 from gpupart.model.inventory import AmdGpu, FixedGpu, Inventory
 from gpupart.planning.steps import LoadDriver, SetComputeMode, SetMemoryMode, Step
@@ -17,11 +17,13 @@ Interface = Literal["sysfs", "amdsmi"]
 
 
 class AmdBackend:
-    def __init__(self, machine: Machine, interface: Interface, reload_wait: float) -> None:
+    def __init__(self, machine: Machine, interface: Interface, reload_wait: float, has_kmm: bool) -> None:
+        """With `has_kmm`, the caller sees to it that KMM loads a driver that we have unloaded."""
+        self._has_kmm = has_kmm
         self._machine = machine
         self._interface = interface
         self._reload_wait = reload_wait
-        self._reader = SysfsReader(machine)
+        self._reader = SysfsReader(machine, has_kmm)
         self._writer: Writer = AmdsmiWriter(machine) if interface == "amdsmi" else SysfsWriter(machine)
         self._seen = Inventory()
 
@@ -67,7 +69,7 @@ class AmdBackend:
             # Before ROCm 7.0, amdsmi reloads the driver itself after each request. So it is given only the last,
             # and we do whatever part of the reload it has not.
             for request in step.requests:
-                writer = self._writer if request == step.requests[-1] else SysfsWriter(machine)
+                writer = self._writer if request == step.requests[-1] and not self._has_kmm else SysfsWriter(machine)
                 writer.request_memory(request.gpus[0], request.memory)
                 requested += request.gpus
             if module.incarnation(machine) == loaded:
@@ -75,6 +77,8 @@ class AmdBackend:
         except GpupartError as error:
             error.left_pending = requested
             raise
+        if self._has_kmm:
+            raise Deferred("amdgpu is unloaded, for KMM to load again.")
         if module.incarnation(machine) in (0, loaded):
             module.load(machine)
         self._wait_for(step.gpus)

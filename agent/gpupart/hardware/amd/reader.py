@@ -35,7 +35,8 @@ _NAMES = {
 
 
 class SysfsReader:
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, has_kmm: bool) -> None:
+        self._has_kmm = has_kmm
         self._machine = machine
         self._files = machine.files
         self._queried: dict[str, tuple[ModePair, ...]] = {}
@@ -117,7 +118,7 @@ class SysfsReader:
 
     @cached_property
     def _why_not_reloadable(self) -> str:
-        return module.why_not_reloadable(self._machine)
+        return "" if self._has_kmm else module.why_not_reloadable(self._machine)
 
     def _explain_shortfall(self, found: list[Gpu | Fault]) -> list[Gpu | Fault]:
         """Older kernels have 64 DRM devices in all, and a BMC's display takes one before the last partition."""

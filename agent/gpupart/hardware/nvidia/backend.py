@@ -7,6 +7,7 @@ from typing import Any
 from gpupart.hardware import pci
 from gpupart.hardware.backend import Software
 from gpupart.hardware.machine import Machine
+from gpupart.hardware.nvidia import pod_driver
 from gpupart.hardware.nvidia.device import NvmlDevice
 from gpupart.hardware.nvidia.errors import change_error, read_problem
 from gpupart.hardware.nvidia.holders import find_holders
@@ -64,7 +65,7 @@ class NvidiaBackend:
         except self._nvml.NVMLError as error:
             found = [Software("NVIDIA driver and NVML", problem=read_problem(self._nvml, error)[1])]
         if any(isinstance(gpu, NvidiaGpu) and gpu.mode_needs_reset for gpu in self._seen.gpus):
-            listing = self._machine.run(["nvidia-smi", "-L"])
+            listing = self._machine.run(pod_driver.tool(self._machine.files, "nvidia-smi", "-L"))
             problem = f"{listing.complaint}. Install it: without it, a change of MIG mode needs a reboot."
             found.append(Software("nvidia-smi", problem="" if listing.ok else problem))
         return tuple(found)
@@ -78,7 +79,7 @@ class NvidiaBackend:
 
     @cached_property
     def _nvml(self) -> Any:
-        return self._machine.nvml()
+        return self._machine.nvml(pod_driver.library(self._machine.files))
 
     def _session(self) -> Any:
         if not self._is_open:
@@ -144,7 +145,9 @@ class NvidiaBackend:
         clock = self._machine.clock
         deadline = clock.now() + _CLIENT_WAIT_SECONDS
         while True:
-            reset = self._machine.run(["nvidia-smi", "-r", "-i", ",".join(addresses)])
+            reset = self._machine.run(
+                pod_driver.tool(self._machine.files, "nvidia-smi", "-r", "-i", ",".join(addresses))
+            )
             if reset.ok or "in use" not in reset.output.lower() or clock.now() >= deadline:
                 break
             clock.wait_for_devices(deadline - clock.now())

@@ -26,7 +26,8 @@ def find_holders(files: Files, devices: Sequence[NvmlDevice]) -> tuple[Holder, .
     others = [
         replace(holder, hold="driver") if holder.command == _PERSISTENCE_DAEMON else holder
         for holder in openers(files, gpus_by_file)
-        if holder.command != _FABRIC_MANAGER
+        # In a pod, the persistence daemon could go only with the driver. nvidia-smi decides if it can reset.
+        if holder.command != _FABRIC_MANAGER and not (holder.command == _PERSISTENCE_DAEMON and holder.pod)
     ]
     if _drm_is_attached(files):
         others += [Holder(gpu=device.address, hold="driver", command="nvidia_drm") for device in devices]

@@ -1,0 +1,109 @@
+"""The node agent, and the commands that it runs on its host."""
+
+import json
+import os
+import re
+import signal
+import sys
+from dataclasses import replace
+
+import click
+
+from gpupart.cli.options import chosen_sim, open_host, reporting, sim_option
+from gpupart.cli.output import Output, echo, plain
+from gpupart.cli.progress import LogProgress
+from gpupart.model.codec import decode, encode
+from gpupart.model.errors import BadInput, GpupartError
+from gpupart.model.wording import quote
+
+
+@click.command()
+@click.option("--node", envvar="NODE_NAME", required=True, metavar="NAME", help="This Node's name. Also NODE_NAME.")
+@click.option("--namespace", envvar="POD_NAMESPACE", default="gpupart", help="Where the profile ConfigMaps are.")
+@click.option("--settings", envvar="GPUPART_AGENT_SETTINGS", default="", metavar="YAML", help="The chart's `agent`.")
+@click.option("--port", type=click.IntRange(0, 65535), default=9412, help="For /healthz, /readyz and /metrics.")
+@click.option("--host-root", metavar="DIR", help="In a pod: where the host's / is mounted. Installs gpupart there.")
+@click.option("--prefix", default="/opt/gpupart-agent", metavar="DIR", help="With --host-root: where on the host.")
+@click.option("--units/--no-units", default=True, help="With --host-root: install the boot units too.")
+@click.option("--host-settings", envvar="GPUPART_HOST_SETTINGS", default="", metavar="YAML", help="With --host-root.")
+@click.option("--cleanup", is_flag=True, help="Remove what the agent has put on this node, then idle.")
+@sim_option
+def agent(
+    node: str,
+    namespace: str,
+    settings: str,
+    port: int,
+    host_root: str | None,
+    prefix: str,
+    units: bool,
+    host_settings: str,
+    cleanup: bool,
+) -> None:
+    """Keep this node partitioned as its label says: cordon, drain, apply and verify.
+
+    The Helm chart runs this on each GPU node. Outside a pod it uses kubectl's credential, and installs nothing.
+
+    \b
+      gpupart agent --node gpu-1 --settings '{drain: {maxPriority: 1000}}'
+    """
+    from gpupart.cli.pod_host import PodHost
+    from gpupart.cluster.agent.cleanup import clean_up
+    from gpupart.cluster.agent.hostlink import HostLink
+    from gpupart.cluster.agent.loop import Agent
+    from gpupart.cluster.agent.monitor import Monitor
+    from gpupart.cluster.agent.settings import parse_agent_settings
+    from gpupart.cluster.agent.view import View
+    from gpupart.cluster.api import Api
+
+    def log(text: str) -> None:
+        echo(plain(text), err=True)
+
+    try:
+        for option, name in (("--node", node), ("--namespace", namespace)):
+            if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", name):
+                raise BadInput(f"{option} {quote(name)} is not a Kubernetes name. Use lower case, digits, . and -")
+        parsed = parse_agent_settings(settings)
+        pod_host = PodHost.open(host_root, prefix, units, host_settings) if host_root is not None else None
+        api, monitor = Api(), Monitor()
+        monitor.serve(port)
+    except GpupartError as error:
+        sys.exit(Output().fail(error))
+
+    sim = ["--sim", folder] if (folder := chosen_sim()) else []
+    if sim:
+        Output().mark_simulated()
+    if cleanup:
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+        clean_up(api, node, parsed.vendor_labels, pod_host.clean if pod_host else lambda: None, log)
+        log(f"{node} is clean. Its GPUs keep their partitions until it reboots.")
+        monitor.is_ready = lambda: True
+        while True:  # a DaemonSet would start it again
+            signal.pause()
+    host = HostLink([sys.executable, "-m", "gpupart", *sim], os.environ)
+    if pod_host:
+        host = replace(
+            host, command=[*pod_host.command, *sim], environment=pod_host.environment, prepare=pod_host.prepare
+        )
+    running = Agent(api, View(api, node, namespace, parsed.config_maps), host, parsed, monitor, log)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: running.stop())
+    log(f"Watching node {node}.")
+    running.run()
+
+
+@click.command("for-agent", hidden=True)
+@click.argument("verb", type=click.Choice(["survey", "apply"]))
+@reporting
+def for_agent(_: Output, verb: str) -> int:
+    """Private to the agent: an Order on standard input, and the answer on standard output."""
+    from gpupart.host.survey import carry_out, survey
+    from gpupart.planning.survey import Order
+
+    try:
+        order = decode(Order, json.load(sys.stdin))
+    except ValueError as error:
+        raise BadInput(f"this command is for `gpupart agent` alone, and its input is no order: {error}.") from None
+    host = open_host(chosen_sim())
+    answer = survey(host, order, os.environ) if verb == "survey" else carry_out(host, order, LogProgress(), os.environ)
+    echo(json.dumps(encode(answer)))
+    return 0

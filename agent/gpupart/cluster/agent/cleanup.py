@@ -1,0 +1,38 @@
+"""`gpupart agent --cleanup`: take away all that the agent has put on a node, and leave the GPUs as they are."""
+
+import time
+from collections.abc import Callable
+from itertools import count
+
+from gpupart.cluster.agent.publish import NOTHING, clean_draft
+from gpupart.cluster.api import Api, ApiError
+from gpupart.cluster.node import Node
+from gpupart.cluster.report import condition_patch
+from gpupart.cluster.watch import back_off
+from gpupart.model.errors import GpupartError
+
+
+def clean_up(
+    api: Api, name: str, has_vendor_labels: bool, clean_host: Callable[[], None], log: Callable[[str], None]
+) -> None:
+    """Returns once it is done. The host comes first, because its timer would report on the Node again."""
+    for failures in count(1):
+        try:
+            try:
+                clean_host()
+            except GpupartError:
+                _clean_node(api, name, has_vendor_labels, is_host_clean=False)
+                raise
+            return _clean_node(api, name, has_vendor_labels, is_host_clean=True)
+        except (ApiError, GpupartError) as error:
+            log(f"warning: {error}")
+            time.sleep(back_off(failures))
+    return None
+
+
+def _clean_node(api: Api, name: str, has_vendor_labels: bool, is_host_clean: bool) -> None:
+    node = Node(api.node(name))
+    if patch := condition_patch(node, NOTHING):
+        node = Node(api.patch_node(name, patch, "status"))
+    if patch := clean_draft(node, has_vendor_labels, is_host_clean).patch():  # last: it may take this pod with it
+        api.patch_node(name, patch)

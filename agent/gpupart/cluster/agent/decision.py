@@ -1,0 +1,114 @@
+"""What the agent decides from, what it remembers, and what it decides."""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from gpupart.cluster.agent import neighbours
+from gpupart.cluster.agent.fence import Fence
+from gpupart.cluster.agent.pods import Pod
+from gpupart.cluster.agent.settings import AgentSettings
+from gpupart.cluster.agent.wish import Wish
+from gpupart.cluster.draft import Cordon, Taint
+from gpupart.cluster.node import Node
+from gpupart.model.codec import decode
+from gpupart.model.result import Result
+from gpupart.model.standing import NodeState
+from gpupart.planning.steps import Disruption
+from gpupart.planning.survey import Survey
+
+ATTEMPT = "gpupart.io/attempt"
+
+#: A change goes through the first five, of which `reload` waits for KMM and `return` for the clients.
+#: `verify` waits for allocatable without a change, and `unverified` is where that has timed out.
+Phase = Literal["drain", "stop", "apply", "reload", "return", "verify", "unverified"]
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """Kept on the Node, in the same patch as what it accounts for, so that a new agent goes on from here."""
+
+    #: Stands for the boot and the wish.
+    key: str = ""
+    phase: Phase | None = None
+    since: float = 0.0
+    #: The DaemonSets whose pods were ready before we stopped them.
+    clients: tuple[str, ...] = ()
+    failures: int = 0
+    failure: str = ""
+    retry_at: float = 0.0
+
+    @classmethod
+    def on(cls, node: Node) -> "Attempt":
+        try:
+            return decode(cls, node.document(ATTEMPT))
+        except ValueError:  # the hardware and the undo record say enough to begin again
+            return cls()
+
+    @property
+    def is_changing(self) -> bool:
+        return self.phase not in (None, "verify", "unverified")
+
+    def entering(self, phase: Phase | None, now: float) -> "Attempt":
+        if phase is None:
+            return replace(self, phase=None, since=0.0, clients=())
+        return self if phase == self.phase else replace(self, phase=phase, since=now)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Facts:
+    settings: AgentSettings
+    node: Node
+    wish: Wish
+    pods: tuple[Pod, ...]
+    survey: Survey
+    fence: Fence
+    now: float
+    #: Of a change that has just ended.
+    result: Result | None = None
+    #: Why the API server refused evictions, by the pod's uid.
+    refused: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def rivals(self) -> tuple[str, ...]:
+        """The host sees a rival's pod as a process too, which need not be said again."""
+        return tuple(neighbours.rivals(self.pods)) or self.survey.rivals
+
+
+@dataclass(frozen=True)
+class Holds:
+    cordon: Cordon = "off"
+    taint: Taint | None = None
+    pauses_operands: bool = False
+    #: Tells the autoscalers not to remove the node, which a drain leaves looking idle.
+    shields: bool = False
+
+
+@dataclass(frozen=True)
+class Evict:
+    pods: tuple[Pod, ...]
+    #: None goes while a disruption budget holds any: that would cost workloads and gain nothing.
+    all_or_none: bool = False
+
+
+@dataclass(frozen=True)
+class Apply:
+    drained: tuple[Disruption, ...] = ()
+
+
+@dataclass(frozen=True)
+class Decision:
+    state: NodeState | None
+    reason: str
+    attempt: Attempt
+    #: None leaves them as they are.
+    holds: Holds | None
+    action: Evict | Apply | None = None
+    lifts_startup_taint: bool = False
+    #: It may stand only on a survey that has just been made.
+    needs_fresh_survey: bool = False
+    #: When to decide again, if nothing happens before.
+    wake_at: float | None = None
+    expected: dict[str, int] = field(default_factory=dict)
+    is_drifted: bool = False
+    #: The agent may only report.
+    stands_down: bool = False

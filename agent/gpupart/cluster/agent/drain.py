@@ -1,0 +1,82 @@
+"""Which pods have to leave for a change, and which of them may be made to."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gpupart.cluster.agent import neighbours
+from gpupart.cluster.agent.pods import Pod
+from gpupart.cluster.agent.settings import ClientPolicy, DrainPolicy
+from gpupart.cluster.draft import Taint
+from gpupart.model.holder import in_use_by
+from gpupart.planning.survey import Survey
+
+
+@dataclass(frozen=True)
+class Drain:
+    workloads: tuple[Pod, ...]
+    clients: tuple[Pod, ...]
+    #: Why some workloads are only waited for.
+    waits: tuple[str, ...]
+    #: What no drain would clear.
+    refusals: tuple[str, ...]
+    #: Processes whose pod has gone from the API server.
+    lingering: tuple[str, ...]
+
+
+def drain_for(survey: Survey, pods: Iterable[Pod], policy: DrainPolicy, known: ClientPolicy, taint: Taint) -> Drain:
+    live = sorted((pod for pod in pods if not pod.is_finished), key=str)
+    disrupted = {gpu.vendor for each in survey.disrupts if (gpu := survey.inventory.at(each.gpu))}
+    holding = {holder.pod for holder in survey.blockers}
+
+    def has_to_leave(pod: Pod) -> bool:
+        is_ordinary = pod.owner_kind not in ("DaemonSet", "Node")
+        is_swept_up = policy.evict == "all" and bool(disrupted) and is_ordinary
+        return is_swept_up or bool(pod.vendors & disrupted) or not holding.isdisjoint((str(pod), pod.uid))
+
+    clients = [pod for pod in live if neighbours.is_client(pod, known)]
+    workloads = [pod for pod in live if pod not in clients and has_to_leave(pod)]
+    staying = [pod for pod in workloads if not pod.is_leaving]
+    waits = {str(pod): why for pod in staying if (why := _why_wait(pod, policy))}
+    refusals = [
+        *in_use_by(survey.inventory, [holder for holder in survey.blockers if not holder.pod]),
+        *(f"pod {pod} {why}" for pod in staying if str(pod) not in waits and (why := _why_not(pod, policy))),
+        *(
+            f"pod {pod} is a GPU client that tolerates the taint {taint.key}, so it cannot be kept off. "
+            "Narrow its tolerations."
+            for pod in clients
+            if taint.is_tolerated(pod.tolerations) and not neighbours.is_paused_by_label(pod)
+        ),
+    ]
+    present = {name for pod in live for name in (str(pod), pod.uid)}
+    return Drain(
+        tuple(workloads),
+        tuple(clients),
+        tuple(f"pod {name} {why}" for name, why in waits.items()),
+        tuple(refusals),
+        tuple(f"{holder} still has the GPU." for holder in survey.blockers if holder.pod and holder.pod not in present),
+    )
+
+
+def _why_wait(pod: Pod, policy: DrainPolicy) -> str:
+    if pod.owner_kind in ("DaemonSet", "Node"):  # these never finish
+        return ""
+    if policy.evict == "none":
+        return "has to finish by itself, because `evict` is none."
+    if policy.max_priority is not None and pod.priority > policy.max_priority:
+        return f"has to finish by itself: its priority {pod.priority} is above `maxPriority`."
+    return ""
+
+
+def _why_not(pod: Pod, policy: DrainPolicy) -> str:
+    if pod.owner_kind == "Node":
+        return "is a static pod, which cannot be evicted. Take its manifest off the node."
+    if pod.daemon_set:
+        return (
+            f"uses the GPUs and belongs to the DaemonSet {pod.daemon_set}, which a drain skips. "
+            "Add that to `clients.daemonSets`, to have it stopped and started again."
+        )
+    if not pod.is_replaceable and not policy.delete_unmanaged:
+        return "has no controller to replace it. Delete it, or set `drain.deleteUnmanaged`."
+    if pod.has_empty_dir and not policy.delete_empty_dir_data:
+        return "would lose its emptyDir. Delete it, or set `drain.deleteEmptyDirData`."
+    return ""

@@ -1,0 +1,43 @@
+"""The Eviction API, which is the only way in which the agent ends a pod."""
+
+from dataclasses import dataclass, field
+
+from gpupart.cluster.agent.decision import Evict
+from gpupart.cluster.agent.pods import Pod
+from gpupart.cluster.api import CONFLICT, Api, ApiError, path_of
+
+
+@dataclass
+class Evictions:
+    evicted: list[Pod] = field(default_factory=list)
+    #: The API server's reason, by the pod's uid.
+    refused: dict[str, str] = field(default_factory=dict)
+
+
+def evict(api: Api, wanted: Evict) -> Evictions:
+    if wanted.all_or_none and len(wanted.pods) > 1 and (refused := _each(api, wanted, dryRun="All").refused):
+        return Evictions([], refused)
+    return _each(api, wanted)
+
+
+def _each(api: Api, wanted: Evict, **query: str) -> Evictions:
+    done = Evictions()
+    for pod in wanted.pods:
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"namespace": pod.namespace, "name": pod.name},
+            # A StatefulSet gives the same name to a replacement, which may be on another node by now.
+            "deleteOptions": {"preconditions": {"uid": pod.uid}},
+        }
+        try:
+            api.call(
+                "POST", path_of("/api/v1/namespaces", pod.namespace, "pods", pod.name, "eviction"), eviction, **query
+            )
+            done.evicted.append(pod)
+        except ApiError as error:
+            if error.status is None:
+                raise
+            if error.status not in (404, CONFLICT):  # it has gone already
+                done.refused[pod.uid] = str(error)
+    return done

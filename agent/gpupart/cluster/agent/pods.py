@@ -1,0 +1,70 @@
+"""A pod, cut down to what a drain needs to know."""
+
+from dataclasses import dataclass, field
+
+from gpupart.cluster.api import Json
+from gpupart.model.inventory import Vendor
+from gpupart.planning.resources import vendor_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pod:
+    namespace: str
+    name: str
+    uid: str
+    labels: dict[str, str] = field(default_factory=dict)
+    #: Its controller. A static pod's is the Node.
+    owner_kind: str = ""
+    owner_name: str = ""
+    #: The vendors whose GPUs it has asked for.
+    vendors: frozenset[Vendor] = frozenset()
+    priority: int = 0
+    has_empty_dir: bool = False
+    node_selector: dict[str, str] = field(default_factory=dict)
+    tolerations: tuple[Json, ...] = ()
+    is_ready: bool = False
+    is_leaving: bool = False
+    is_finished: bool = False
+    #: kubelet failed it for want of its device.
+    is_rejected: bool = False
+
+    @classmethod
+    def parse(cls, raw: Json) -> "Pod":
+        metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
+        owner: Json = next((each for each in metadata.get("ownerReferences", ()) if each.get("controller")), {})
+        is_static = "kubernetes.io/config.mirror" in metadata.get("annotations", {})
+        limits = (
+            limit
+            for container in (*spec.get("initContainers", ()), *spec["containers"])
+            for limit in container.get("resources", {}).get("limits", {}).items()
+        )
+        vendors = frozenset(vendor for name, amount in limits if amount != "0" and (vendor := vendor_of(name)))
+        return cls(
+            namespace=metadata["namespace"],
+            name=metadata["name"],
+            uid=metadata["uid"],
+            labels=metadata.get("labels", {}),
+            owner_kind="Node" if is_static else owner.get("kind", ""),
+            owner_name=owner.get("name", ""),
+            vendors=vendors,
+            priority=spec.get("priority", 0),
+            has_empty_dir=any("emptyDir" in volume for volume in spec.get("volumes", ())),
+            node_selector=spec.get("nodeSelector", {}),
+            tolerations=tuple(spec.get("tolerations", ())),
+            is_ready=any((each["type"], each["status"]) == ("Ready", "True") for each in status.get("conditions", ())),
+            is_leaving="deletionTimestamp" in metadata,
+            is_finished=status.get("phase") in ("Succeeded", "Failed"),
+            is_rejected=bool(vendors) and status.get("reason") == "UnexpectedAdmissionError",
+        )
+
+    @property
+    def daemon_set(self) -> str:
+        """NAMESPACE/NAME, if it belongs to one."""
+        return f"{self.namespace}/{self.owner_name}" if self.owner_kind == "DaemonSet" else ""
+
+    @property
+    def is_replaceable(self) -> bool:
+        return self.owner_kind not in ("", "Node")
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"

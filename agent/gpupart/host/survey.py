@@ -1,0 +1,179 @@
+"""The host's side of the node agent: one look at everything that it decides from, and the change that it orders."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from gpupart.host import boot, clients
+from gpupart.host.change import Change
+from gpupart.host.engine import Ending, Run, leave_alone, locked_run
+from gpupart.host.host import Host
+from gpupart.host.progress import Progress
+from gpupart.host.records import Mirror
+from gpupart.host.rivals import RIVAL_UNITS, find_rivals
+from gpupart.host.session import Session
+from gpupart.host.sources import SKIP, Choice, chosen_on_host, kernel_source, requested
+from gpupart.host.systemd import Systemd
+from gpupart.model.errors import BadInput, Busy, GpupartError, Outcome
+from gpupart.model.inventory import DRIVERS, Inventory
+from gpupart.model.result import Result
+from gpupart.model.standing import Request
+from gpupart.model.wording import quote
+from gpupart.planning import findings
+from gpupart.planning.resolve import fault_error
+from gpupart.planning.survey import Order, Survey
+from gpupart.profiles.rules import Profile
+
+
+def survey(host: Host, order: Order, environ: Mapping[str, str]) -> Survey:
+    """Changes nothing but the host's copy of the cluster's profiles."""
+    found = Survey(finding="failed", boot_id=host.machine.boot_id, is_simulated=host.machine.simulated)
+    if kernel_source(host.machine) == SKIP:
+        return replace(found, finding="skipped", reason="the kernel command line has gpupart.skip.")
+    host = replace(host, has_kmm=order.has_kmm)
+    try:
+        # The worker shares this lock, so a driver that hangs collects one stuck process, not one a minute.
+        with host.state.lock("survey.lock") as lock:
+            _mirror(host, Mirror(order.texts))
+            _wait_for_other_run(host)
+            session, faults = Session.despite_faults(host, lock)
+            with session:
+                return _look(session, order.request, environ, list(faults.values()))
+    except GpupartError as error:
+        return replace(found, reason=str(error), is_fit=not _has_failed(Session.despite_faults(host)[0]))
+
+
+def carry_out(host: Host, order: Order, progress: Progress, environ: Mapping[str, str]) -> Result:
+    def work(run: Run) -> Ending:
+        session = run.session
+        choice = _wanted(session, order.request, environ)
+        if not choice or kernel_source(host.machine) == SKIP:
+            return Outcome.SKIPPED, "no profile is chosen."
+        run.profile, run.source = choice.profile, choice.source
+        if not choice.profile.rules:
+            return leave_alone(session, choice.profile, choice.save_as)
+        with boot.counting_fatal_reloads(session, choice.profile) as converger:
+            converger.look()
+            return run.carry_out(Change(converger, choice.profile, choice.save_as, is_live=True, drained=order.drained))
+
+    return locked_run(replace(host, has_kmm=order.has_kmm), "agent", progress, work)
+
+
+def _mirror(host: Host, mirror: Mirror) -> None:
+    if host.mirror() != mirror:
+        host.state.write(mirror)
+
+
+def _wait_for_other_run(host: Host) -> None:
+    """A change that is under way would look like one that was cut short."""
+    session, clock = Session.despite_faults(host)[0], host.machine.clock
+    deadline = clock.now() + session.settings.timeout
+    while session.journal.is_cut_short:
+        try:
+            with host.state.lock():
+                return
+        except Busy:
+            if clock.now() >= deadline:
+                raise
+        clock.wait_for_devices(deadline - clock.now())
+
+
+def _wanted(session: Session, request: Request | None, environ: Mapping[str, str]) -> Choice | None:
+    if not request or kernel_source(session.machine):
+        return chosen_on_host(session, environ)
+    try:
+        return Choice("label", requested(session, request))
+    except BadInput as error:
+        raise error.within("the label") from None
+
+
+def _has_failed(session: Session) -> bool:
+    verdict = session.verdict
+    return session.journal.is_cut_short or bool(verdict and not verdict.outcome.is_settled)
+
+
+def _look(session: Session, request: Request | None, environ: Mapping[str, str], errors: list[GpupartError]) -> Survey:
+    chosen = wanted = None
+    try:
+        wanted = _wanted(session, request, environ)
+    except BadInput as error:
+        errors.append(error)
+    with suppress(BadInput):  # either it has just been noted, or the label overrules it
+        chosen = chosen_on_host(session, environ)
+    candidates = [each.profile for each in (wanted, chosen) if each and each.profile.rules]
+    try:
+        inventory = session.observe() if candidates or session.journal.left_to_kmm else Inventory()
+    except GpupartError as error:
+        inventory = Inventory()
+        errors.append(error)
+    held = next((each for each in candidates if findings.holds(each, inventory)), None)
+    is_unloaded = any((each.vendor, each.problem) == ("amd", "no-driver") for each in inventory.faults)
+    units = Systemd(session.machine, session.settings.timeout).units(list(RIVAL_UNITS))
+    found = Survey(
+        finding="failed" if errors else "unasked",
+        reason="\n".join(map(str, errors)) or "no profile is chosen.",
+        boot_id=session.journal.boot_id,
+        wanted=wanted.profile.named if wanted else None,
+        held=held.named if held else None,
+        is_fit=bool(held) or not _has_failed(session) or not (errors or candidates),
+        awaits_kmm=bool(session.journal.left_to_kmm) and is_unloaded,
+        inventory=inventory,
+        rivals=tuple(" ".join(each) for each in find_rivals(session.machine.files, units or {})),
+        warnings=tuple(findings.warnings(inventory)),
+        is_simulated=session.machine.simulated,
+    )
+    if errors or not wanted:
+        return found
+    try:
+        return _judge(session, wanted, _with_history(session, wanted, found))
+    except GpupartError as error:
+        return replace(found, finding="failed", reason=str(error))
+
+
+def _with_history(session: Session, wanted: Choice, found: Survey) -> Survey:
+    saved, profile = session.saved, wanted.profile
+    is_saved = bool(saved and (saved.source, saved.name, saved.hash) == (wanted.source, profile.name, profile.hash))
+    # Without a verdict no boot unit has run. That leaves a saved profile owed; `profile:` is only for boots.
+    is_unfinished = _has_failed(session) or (is_saved and not session.verdict)
+    edited = session.host.cluster_library().entries.get(profile.name) if wanted.source == "label" else None
+    return replace(
+        found,
+        is_owed=is_unfinished or (wanted.source == "label" and not is_saved),
+        is_recorded=(is_saved or not wanted.save_as) and not is_unfinished,
+        latest_hash=edited.hash if isinstance(edited, Profile) and edited.hash != profile.hash else None,
+    )
+
+
+def _judge(session: Session, wanted: Choice, found: Survey) -> Survey:
+    profile, verdict, name = wanted.profile, session.verdict, quote(wanted.profile.name)
+    if not profile.rules:
+        return replace(found, finding="right", reason="the profile is 'unmanaged', so the GPUs are left alone.")
+    is_held = found.held == profile.named
+    right = replace(found, finding="right", reason=f"the GPUs hold {name}.")
+    if is_held and not session.journal.is_cut_short:
+        return replace(right, target=session.target_for(profile, at_boot=True))
+
+    preview = session.preview(profile)
+    if faults := preview.target.faults:
+        if not all(each.problem == "no-driver" and boot.comes_from_a_pod(session, each.vendor) for each in faults):
+            raise fault_error(faults)
+        drivers = " and ".join(sorted({DRIVERS[each.vendor] for each in faults}))
+        return replace(found, finding="deferred", reason=f"waiting for a pod to load {drivers}.", is_fit=False)
+    if not preview.plan.steps:
+        if is_held:
+            return replace(right, target=preview.target)
+        raise GpupartError("\n".join(findings.miscounts(preview.inventory, preview.target)))
+    is_as_saved = not wanted.save_as or (session.saved and session.saved.hash == profile.hash)
+    if verdict and (verdict.outcome, verdict.profile) == (Outcome.REBOOT_REQUIRED, profile.name) and is_as_saved:
+        last = session.last  # the same reason, and what became of the request for a reboot
+        reason = last.reason if last and last.outcome is Outcome.REBOOT_REQUIRED else verdict.reason
+        return replace(found, finding="reboot-required", reason=reason)
+    boot.check_reloads(session.journal, profile)
+    return replace(
+        found,
+        finding="differs",
+        reason=f"the GPUs do not hold {name}.",
+        target=preview.target,
+        disrupts=preview.plan.disrupts,
+        blockers=clients.immovable(preview, session.settings),
+    )

@@ -1,0 +1,62 @@
+"""The resources that the vendors' device plugins advertise for a layout."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Literal
+
+from gpupart.model.errors import Impossible
+from gpupart.model.inventory import DRIVERS, AmdGpu, FixedGpu, Gpu, Inventory, Vendor
+from gpupart.planning.target import AmdTarget, MigTarget, Target, held_by
+
+Strategy = Literal["single", "mixed"]
+
+# Not every name under these domains: both vendors also sell network cards.
+_NAMES: dict[Vendor, re.Pattern[str]] = {
+    "nvidia": re.compile(r"nvidia\.com/(gpu(\.shared)?|mig-.+)"),
+    "amd": re.compile(r"amd\.com/(gpu|[a-z]px_nps\d+)"),
+}
+_WHOLE = "gpu"
+
+
+def vendor_of(resource: str) -> Vendor | None:
+    return next((vendor for vendor, name in _NAMES.items() if name.fullmatch(resource)), None)
+
+
+def resources(
+    inventory: Inventory, target: Target, vendor: Vendor, strategy: Strategy, as_counted: bool = False
+) -> dict[str, int]:
+    """Once the GPUs hold the target. Raises Impossible where the plugin would refuse to start.
+
+    `as_counted` takes an AMD GPU's partitions from the kernel, which may show fewer than its mode should give.
+    """
+    gpus = [gpu for gpu in inventory.gpus if gpu.vendor == vendor]
+    per_gpu = [list(_devices(gpu, target, as_counted)) for gpu in gpus]
+    kinds = Counter(kind for devices in per_gpu for kind in devices)
+    if strategy == "mixed":
+        if split := [kind for kind in kinds if re.match(r"mig-\dc\.", kind)]:
+            raise Impossible(f"the mixed strategy has no name for a split compute instance such as {split[0][4:]}")
+        return {f"{vendor}.com/{kind}": number for kind, number in sorted(kinds.items())}
+    if len(kinds) > 1:
+        raise Impossible(f"the single strategy needs all devices alike, and there are {', '.join(sorted(kinds))}")
+    if any(not devices and not isinstance(gpu, FixedGpu | AmdGpu) for gpu, devices in zip(gpus, per_gpu, strict=True)):
+        raise Impossible("the single strategy refuses a GPU that has MIG on and no instance")
+    return {f"{vendor}.com/{_WHOLE}": kinds.total()} if kinds else {}
+
+
+def _devices(gpu: Gpu, target: Target, as_counted: bool) -> Iterator[str]:
+    """Each by the name that the mixed strategy gives it."""
+    if isinstance(gpu, FixedGpu):
+        yield from [_WHOLE] if gpu.driver == DRIVERS[gpu.vendor] else []
+        return
+    wanted = target.at(gpu.address) or held_by(gpu)
+    if isinstance(gpu, AmdGpu) and isinstance(wanted, AmdTarget):
+        number = gpu.partitions if as_counted else gpu.partitions_in(wanted.compute)
+        yield from [f"{wanted.compute}_{wanted.memory}".lower()] * number
+    elif isinstance(wanted, MigTarget) and wanted.enabled:
+        for each in wanted.instances or ():
+            for width in each.compute:
+                split = "" if each.profile.startswith(f"{width}g") else f"{width}c."
+                yield f"mig-{split}{each.profile.replace('+', '.')}"
+    else:
+        yield _WHOLE

@@ -1,0 +1,56 @@
+"""What the node agent asks of its host, and what it is told. Both ends are always of one release."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gpupart.model.holder import Holder
+from gpupart.model.inventory import Inventory
+from gpupart.model.standing import Named, ProfileText, Request
+from gpupart.planning.steps import Disruption
+from gpupart.planning.target import Target
+
+
+@dataclass(frozen=True, kw_only=True)
+class Order:
+    #: None leaves the choice to the host.
+    request: Request | None = None
+    texts: tuple[ProfileText, ...] = ()
+    #: KMM loads amdgpu here, and the agent can have it do so again.
+    has_kmm: bool = False
+    #: All that a change may disrupt.
+    drained: tuple[Disruption, ...] = ()
+
+
+#: `skipped` is the kernel's rescue switch, `unasked` means that no profile is chosen, and `failed` that the request
+#: or the hardware is at fault in a way that no drain would mend.
+Finding = Literal["skipped", "unasked", "right", "differs", "deferred", "reboot-required", "failed"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Survey:
+    finding: Finding
+    reason: str = ""
+    boot_id: str = ""
+    wanted: Named | None = None
+    #: The profile that the hardware holds, which need not be the wanted one.
+    held: Named | None = None
+    #: The hash of the wanted profile's present body, if that has been edited since it was saved.
+    latest_hash: str | None = None
+    #: The host has yet to finish with the wanted profile: it is new, or this boot failed, or a change was cut short.
+    #: A difference that is not owed is drift.
+    is_owed: bool = False
+    #: The wanted profile is saved, and this boot is on record as having got it.
+    is_recorded: bool = False
+    #: False while workloads should be kept off.
+    is_fit: bool = True
+    #: amdgpu is unloaded, by us, for KMM to load again.
+    awaits_kmm: bool = False
+    inventory: Inventory = field(default_factory=Inventory)
+    target: Target = field(default_factory=Target)
+    disrupts: tuple[Disruption, ...] = ()
+    #: Holders that the host cannot stop by itself.
+    blockers: tuple[Holder, ...] = ()
+    #: Other partition managers, each with how to switch it off.
+    rivals: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    is_simulated: bool = False

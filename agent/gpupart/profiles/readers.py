@@ -1,0 +1,73 @@
+"""Pieces from which a reader of settings is put together."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, get_args
+
+from gpupart.model.errors import BadInput
+from gpupart.model.wording import quote
+
+if TYPE_CHECKING:
+    from gpupart.profiles.nodes import Node
+
+T = TypeVar("T")
+#: Takes a node, and what to call it in an error.
+Reader = Callable[["Node", str], Any]
+
+
+def read_over(base: Any, readers: Mapping[str, Reader], node: "Node", what: str) -> Any:
+    """Keys are in camelCase. One that is left out or empty keeps its value in `base`."""
+    given = {key: value for key, value in node.mapping(what, readers).items() if not value.is_empty}
+    return replace(base, **{re.sub("([A-Z])", r"_\1", k).lower(): readers[k](v, f"`{k}`") for k, v in given.items()})
+
+
+def read_settings(base: T, readers: Mapping[str, Reader], stream: BinaryIO, file: str) -> T:
+    from gpupart.profiles.nodes import read_documents  # a host without settings need not load YAML
+
+    documents = read_documents(stream, file)
+    if len(documents) > 1:
+        raise documents[1].error("the settings are one document. Remove the `---` above this line.")
+    return read_over(base, readers, documents[0], "the settings file") if documents else base
+
+
+def section(base: Any, readers: Mapping[str, Reader]) -> Reader:
+    return lambda node, what: read_over(base, readers, node, what)
+
+
+def value(parser: Callable[[str], Any]) -> Reader:
+    return lambda node, what: node.parse(what, parser)
+
+
+def list_of(reader: Reader) -> Reader:
+    return lambda node, what: tuple(reader(item, what) for item in node.items())
+
+
+def map_of(reader: Reader) -> Reader:
+    return lambda node, what: {key: reader(item, quote(key)) for key, item in node.mapping(what).items()}
+
+
+def choice(options: Mapping[str, Any]) -> Reader:
+    def read(node: "Node", what: str) -> Any:
+        text = node.text(what)
+        if text.strip().lower() not in options:
+            raise node.error(f"{what} cannot be {quote(text)}. Use one of {', '.join(options)}.")
+        return options[text.strip().lower()]
+
+    return read
+
+
+def word(literal: Any) -> Reader:
+    return choice({each: each for each in get_args(literal)})
+
+
+def parse_duration(text: str) -> float:
+    found = re.fullmatch(r"(\d{1,6}(?:\.\d{1,6})?)\s*(ms|s|m|h)?", text.strip().lower(), re.ASCII)
+    seconds = float(found[1]) * {"ms": 0.001, "m": 60, "h": 3600}.get(found[2], 1) if found else 0
+    if not 0 < seconds <= 86400:
+        raise BadInput(f"{quote(text)} is not a time above zero and up to 24h. Write it like 90s or 5m.")
+    return seconds
+
+
+FLAG = choice({"true": True, "false": False})
+DURATION = value(parse_duration)
