@@ -1,9 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
+BUILDER ?= docker
+IMAGE ?= gpupart:0.1.0
+HELM ?= $(firstword $(wildcard build/lab/tools/bin/helm) helm)
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: demo test lint format check-install bundle lab e2e clean
+.PHONY: demo test lint format check-install bundle image manifests lab e2e bench clean
 
 demo: $(VENV)/.installed
 	$(BIN)/gpupart demo
@@ -27,11 +30,20 @@ check-install: $(VENV)/.lint-tools
 bundle: $(VENV)/.lint-tools
 	$(BIN)/python hack/bundle.py
 
+image: bundle
+	$(BUILDER) build -f daemonset/Containerfile -t $(IMAGE) build/bundle
+
+manifests:
+	$(HELM) template gpupart daemonset/chart --namespace gpupart >daemonset/gpupart.yaml
+
 lab:
 	hack/lab/install build/lab
 
 e2e: $(VENV)/.test-tools lab bundle
 	hack/lab/run $(BIN)/pytest tests/e2e $(ARGS)
+
+bench: $(VENV)/.test-tools lab bundle
+	PYTHONPATH=hack hack/lab/run $(BIN)/python -m bench.agent
 
 clean:
 	rm -rf $(VENV) build dist

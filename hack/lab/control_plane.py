@@ -1,4 +1,4 @@
-"""etcd and kube-apiserver on loopback, with the Node authorizer and NodeRestriction."""
+"""A control plane on loopback, with the Node authorizer and NodeRestriction."""
 
 import base64
 import json
@@ -12,13 +12,26 @@ from typing import Any
 from lab import cgroups, installed, wait_until
 
 SERVER = "https://127.0.0.1:6443"
+#: Everything that a service account writes, with the answer.
+_AUDIT = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "omitStages": ["RequestReceived"],
+    "rules": [
+        {
+            "level": "RequestResponse",
+            "userGroups": ["system:serviceaccounts"],
+            "verbs": ["create", "update", "patch", "delete", "deletecollection"],
+        }
+    ],
+}
 
 
 class ControlPlane:
     def __init__(self, folder: Path) -> None:
         cgroups()
-        self._folder = folder
-        self._processes: list[subprocess.Popen[bytes]] = []
+        self.folder = folder
+        self._processes: dict[str, subprocess.Popen[bytes]] = {}
 
     def start(self) -> None:
         # Without a key usage extension, as some real clusters' CAs are, and as Python 3.13 refuses by default.
@@ -26,33 +39,66 @@ class ControlPlane:
         self._openssl("genrsa -out sa.key 2048")
         self._issue("api", "/CN=api", "-addext subjectAltName=IP:127.0.0.1")
         self._issue("admin", "/O=system:masters/CN=admin")
-        self._tls = ssl.create_default_context(cafile=self._folder / "ca.crt")
-        self._tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        self._tls.load_cert_chain(self._folder / "admin.crt", self._folder / "admin.key")
+        self._tls = self._trust()
+        self._tls.load_cert_chain(self.folder / "admin.crt", self.folder / "admin.key")
+        (self.folder / "admin.conf").write_text(self._config("admin", SERVER))
+        (self.folder / "audit.json").write_text(json.dumps(_AUDIT))
         self._spawn("etcd", "--data-dir=etcd")
+        self.start_api_server()
+
+    def start_api_server(self) -> None:
         self._spawn(
             "kube-apiserver",
             "--etcd-servers=http://127.0.0.1:2379 --bind-address=127.0.0.1 --advertise-address=127.0.0.1 "
             "--endpoint-reconciler-type=none --tls-cert-file=api.crt --tls-private-key-file=api.key "
             "--client-ca-file=ca.crt --authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction "
             f"--service-account-issuer={SERVER} --service-account-key-file=sa.key "
-            "--service-account-signing-key-file=sa.key --service-cluster-ip-range=10.96.0.0/24",
+            "--service-account-signing-key-file=sa.key --service-cluster-ip-range=10.96.0.0/24 "
+            "--allow-privileged --audit-policy-file=audit.json --audit-log-path=audit.jsonl",
         )
         wait_until(self._is_ready, "kube-apiserver")
 
-    def stop(self) -> None:
-        for process in reversed(self._processes):
+    def start_controllers(self) -> None:
+        """Apart, because they write to every Node."""
+        common = "--kubeconfig=admin.conf --secure-port=0 --leader-elect=false"
+        self._spawn("kube-scheduler", common)
+        self._spawn(
+            "kube-controller-manager",
+            f"{common} --service-account-private-key-file=sa.key --root-ca-file=ca.crt --flex-volume-plugin-dir=flex "
+            "--node-monitor-grace-period=1h --node-monitor-period=500ms --controllers=*,-node-ipam-controller",
+        )
+        wait_until(lambda: self.call("GET", "/api/v1/namespaces/default/serviceaccounts")["items"], "the controllers")
+
+    def stop(self, *programs: str) -> None:
+        """By default all."""
+        for program in programs or reversed(list(self._processes)):
+            process = self._processes.pop(program)
             process.kill()
             process.wait()
+
+    def helm(self, *words: str, values: Any = None, check: bool = True) -> subprocess.CompletedProcess[str]:
+        command = [str(installed("tools/bin/helm")), *words, *([] if values is None else ["--values=-"])]
+        environment = {"KUBECONFIG": str(self.folder / "admin.conf"), "HOME": str(self.folder)}
+        done = subprocess.run(command, input=json.dumps(values), capture_output=True, text=True, env=environment)
+        if check and done.returncode:
+            raise RuntimeError(done.stderr)
+        return done
+
+    def writes_by(self, user: str) -> list[Any]:
+        """From the audit log, refused ones included."""
+        lines = (self.folder / "audit.jsonl").read_text().splitlines(keepends=True)
+        return [json.loads(line) for line in lines if f'"username":"{user}"' in line and line.endswith("\n")]
 
     def kubelet_config(self, node: str, server: str = SERVER) -> str:
         """The credential that a kubelet has, and no more."""
         self._issue(node, f"/O=system:nodes/CN=system:node:{node}")
+        return self._config(node, server)
 
+    def _config(self, name: str, server: str) -> str:
         def data(name: str) -> str:
-            return base64.b64encode((self._folder / name).read_bytes()).decode()
+            return base64.b64encode((self.folder / name).read_bytes()).decode()
 
-        user = {"client-certificate-data": data(f"{node}.crt"), "client-key-data": data(f"{node}.key")}
+        user = {"client-certificate-data": data(f"{name}.crt"), "client-key-data": data(f"{name}.key")}
         return json.dumps(
             {
                 "clusters": [
@@ -64,30 +110,36 @@ class ControlPlane:
             }
         )
 
-    def call(self, method: str, path: str, body: Any = None) -> Any:
-        """As an administrator."""
+    def call(self, method: str, path: str, body: Any = None, token: str = "") -> Any:
+        """As an administrator, unless given a token."""
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         data = None if body is None else json.dumps(body).encode()
-        request = urllib.request.Request(SERVER + path, data, {"Content-Type": kind}, method=method)
+        headers = {"Content-Type": kind} | ({"Authorization": f"Bearer {token}"} if token else {})
+        request = urllib.request.Request(SERVER + path, data, headers, method=method)
         opener = urllib.request.build_opener(
-            urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=self._tls)
+            urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=self._trust() if token else self._tls)
         )
         with opener.open(request, timeout=30) as response:
             text = response.read()
         return json.loads(text) if text.startswith(b"{") else text
 
+    def _trust(self) -> ssl.SSLContext:
+        context = ssl.create_default_context(cafile=self.folder / "ca.crt")
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        return context
+
     def _is_ready(self) -> bool:
-        if any(process.poll() is not None for process in self._processes):
-            raise RuntimeError("".join(log.read_text()[-2000:] for log in self._folder.glob("*.log")))
+        if any(process.poll() is not None for process in self._processes.values()):
+            raise RuntimeError("".join(log.read_text()[-2000:] for log in self.folder.glob("*.log")))
         try:
             return bool(self.call("GET", "/readyz"))
         except (urllib.error.URLError, OSError):
             return False
 
     def _spawn(self, program: str, options: str) -> None:
-        with (self._folder / f"{program}.log").open("wb") as log:
+        with (self.folder / f"{program}.log").open("wb") as log:
             command = [str(installed(f"tools/bin/{program}")), *options.split()]
-            self._processes.append(subprocess.Popen(command, cwd=self._folder, stdout=log, stderr=log, env={}))
+            self._processes[program] = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log, env={})
 
     def _issue(self, name: str, subject: str, more: str = "") -> None:
         self._openssl(
@@ -96,4 +148,4 @@ class ControlPlane:
         )
 
     def _openssl(self, arguments: str) -> None:
-        subprocess.run(["openssl", *arguments.split()], cwd=self._folder, check=True, capture_output=True)
+        subprocess.run(["openssl", *arguments.split()], cwd=self.folder, check=True, capture_output=True)

@@ -1,6 +1,7 @@
 """A host with systemd as PID 1 and no Python, under systemd-nspawn. It shares the lab's loopback."""
 
 import os
+import shutil
 import signal
 import subprocess
 from collections.abc import Mapping
@@ -37,6 +38,14 @@ class Guest:
         self.path(path).write_text(text)
         self.path(path).chmod(mode)
 
+    def share_folders_with_simulator(self) -> None:
+        """The machine in /sim uses the guest's real folders, so that what `install` writes is what `boot` reads."""
+        shutil.rmtree(self.path("/sim/etc/gpupart"))
+        self.path("/sim/var/lib").mkdir()
+        for path, up in (("etc/gpupart", "../.."), ("var/lib/gpupart", "../../..")):
+            self.path(path).mkdir()
+            self.path(f"/sim/{path}").symlink_to(f"{up}/{path}")
+
     def add_unit(self, name: str, text: str, wanted_by: str | None = "multi-user.target") -> None:
         self.write(f"/etc/systemd/system/{name}", text)
         if wanted_by:
@@ -67,7 +76,7 @@ class Guest:
     def power_off(self) -> None:
         """By pulling the plug."""
         if self._nspawn:
-            if init := self._init():
+            if init := self.init():
                 os.kill(init, signal.SIGKILL)
             self._nspawn.wait(30)
             self._nspawn = None
@@ -81,7 +90,7 @@ class Guest:
         subprocess.run(["rm", "-rf", self.root.parent], check=True)
 
     def run(self, script: str, check: bool = True) -> subprocess.CompletedProcess[str]:
-        init = self._init()
+        init = self.init()
         if not init:
             raise RuntimeError(f"the guest is not running:\n{self._console.read_text()[-2000:]}")
         command = ["nsenter", f"--target={init}", "--all", "--root", "--wd", "sh", "-ec", script]
@@ -98,7 +107,7 @@ class Guest:
     def journal(self, unit: str) -> str:
         return self.run(f"journalctl --sync; journalctl -o cat -u {unit}").stdout
 
-    def _init(self) -> int | None:
+    def init(self) -> int | None:
         """The guest's PID 1, once it is systemd and so has the guest's root and nothing of ours."""
         if self._nspawn and self._nspawn.poll() is None:
             pid = self._nspawn.pid
@@ -113,5 +122,5 @@ class Guest:
     def _has_booted(self) -> bool:
         if self._nspawn and self._nspawn.poll() is not None:
             raise RuntimeError(f"the guest ended:\n{self._console.read_text()[-2000:]}")
-        state = self.run("systemctl is-system-running", check=False).stdout.strip() if self._init() else ""
+        state = self.run("systemctl is-system-running", check=False).stdout.strip() if self.init() else ""
         return state in ("running", "degraded")

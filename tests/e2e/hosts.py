@@ -30,13 +30,8 @@ def bundle():
 class Host(Guest):
     def __init__(self, folder, gpus, *quirks):
         super().__init__(folder, {"GPUPART_SIM": "/sim"})
-        # The simulated machine uses the guest's real folders, so that what `install` writes is what `boot` reads.
         self.gpus = Node(self.path("/sim"), gpus, *quirks)
-        shutil.rmtree(self.path("/sim/etc/gpupart"))
-        self.path("/sim/var/lib").mkdir()
-        for path, up in (("etc/gpupart", "../.."), ("var/lib/gpupart", "../../..")):
-            self.path(path).mkdir()
-            self.path(f"/sim/{path}").symlink_to(f"{up}/{path}")
+        self.share_folders_with_simulator()
         self.path("/seen").mkdir()
         shutil.copy(bundle(), self.path("/srv/bundle.tar.gz"))
         shutil.copy(REPO / "shell/install.sh", self.path("/srv"))

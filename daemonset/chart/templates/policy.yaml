@@ -1,0 +1,63 @@
+{{- if .Values.admissionPolicy }}
+{{- if semverCompare "<1.30.0-0" .Capabilities.KubeVersion.Version }}
+{{- fail "admissionPolicy needs Kubernetes 1.30. Set it to false, and each agent can then write to every Node." }}
+{{- end }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ include "gpupart.agent" . }}
+  labels: {{- include "gpupart.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [nodes, nodes/status], operations: [UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [events], operations: [CREATE]}
+      - {apiGroups: [kmm.sigs.x-k8s.io], apiVersions: ["*"], resources: [nodemodulesconfigs], operations: [DELETE]}
+  matchConditions:
+    - name: is-the-agent
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ include "gpupart.agent" . }}'
+  variables:
+    - name: own
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][0].orValue('')
+    - name: isNode
+      expression: request.resource.resource == 'nodes'
+    - name: labels
+      expression: object.metadata.?labels.orValue({})
+    - name: oldLabels
+      expression: oldObject.metadata.?labels.orValue({})
+    - name: ourTaints
+      expression: >-
+        ['status-taint.cluster-autoscaler.kubernetes.io/gpupart',
+        'startup-taint.cluster-autoscaler.kubernetes.io/gpupart', 'amd-dcm']
+  validations:
+    - message: an agent may write only about the node that its pod runs on
+      reason: Forbidden
+      expression: >-
+        variables.own != '' && variables.own ==
+        (request.resource.resource == 'events' ? dyn(object).involvedObject.name : request.name)
+    # Other labels and taints decide which pods, and so which secrets, come to a node.
+    - message: an agent may change only the labels of gpupart and of the GPU vendors' partition managers
+      reason: Forbidden
+      expression: >-
+        !variables.isNode ||
+        (variables.labels.filter(k, !(k in variables.oldLabels) || variables.oldLabels[k] != variables.labels[k]) +
+        variables.oldLabels.filter(k, !(k in variables.labels))).all(k,
+        k.startsWith('gpupart.io/') || k.startsWith('nvidia.com/gpu.deploy.') ||
+        k in ['nvidia.com/mig.config.state', 'dcm.amd.com/gpu-config-profile-state'])
+    - message: an agent may change only its own taints
+      reason: Forbidden
+      expression: >-
+        !variables.isNode ||
+        dyn(object).spec.?taints.orValue([]).filter(t, !(t.key in variables.ourTaints)) ==
+        dyn(oldObject).spec.?taints.orValue([]).filter(t, !(t.key in variables.ourTaints))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ include "gpupart.agent" . }}
+  labels: {{- include "gpupart.labels" . | nindent 4 }}
+spec:
+  policyName: {{ include "gpupart.agent" . }}
+  validationActions: [Deny]
+{{- end }}

@@ -1,0 +1,25 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ include "gpupart.agent" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "gpupart.labels" . | nindent 4 }}
+{{- include "gpupart.role" (dict "root" . "suffix" "" "rules" `
+- {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
+- {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+- {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+- {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+- {apiGroups: [kmm.sigs.x-k8s.io], resources: [modules], verbs: [list]}
+- {apiGroups: [kmm.sigs.x-k8s.io], resources: [nodemodulesconfigs], verbs: [delete]}
+`) }}
+{{- include "gpupart.role" (dict "root" . "suffix" "-profiles" "namespace" .Release.Namespace "rules" `
+- {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
+`) }}
+{{- /* Events about a Node belong in the default namespace. */}}
+{{- include "gpupart.role" (dict "root" . "suffix" "-events" "namespace" "default" "rules" `
+- {apiGroups: [""], resources: [events], verbs: [create]}
+`) }}
+{{- range .Values.agent.configMaps }}
+{{- $rules := printf `- {apiGroups: [""], resources: [configmaps], resourceNames: [%q], verbs: [list, watch]}` (base .) }}
+{{- include "gpupart.role" (dict "root" $ "suffix" (printf "-reads-%s" (base .)) "namespace" (dir .) "rules" $rules) }}
+{{- end }}

@@ -1,0 +1,261 @@
+---
+# Source: gpupart/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: gpupart-agent
+  namespace: "gpupart"
+  labels:
+    app.kubernetes.io/name: gpupart
+    app.kubernetes.io/instance: "gpupart"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+---
+# Source: gpupart/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpupart-agent
+  labels:
+    app.kubernetes.io/name: gpupart
+    app.kubernetes.io/instance: "gpupart"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [kmm.sigs.x-k8s.io], resources: [modules], verbs: [list]}
+  - {apiGroups: [kmm.sigs.x-k8s.io], resources: [nodemodulesconfigs], verbs: [delete]}
+---
+# Source: gpupart/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: gpupart-agent
+  labels:
+    app.kubernetes.io/name: gpupart
+    app.kubernetes.io/instance: "gpupart"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpupart-agent}
+subjects:
+  - {kind: ServiceAccount, name: gpupart-agent, namespace: "gpupart"}
+---
+# Source: gpupart/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: gpupart-agent-profiles
+  namespace: "gpupart"
+  labels:
+    app.kubernetes.io/name: gpupart
+    app.kubernetes.io/instance: "gpupart"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
+---
+# Source: gpupart/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: gpupart-agent-events
+  namespace: "default"
+  labels:
+    app.kubernetes.io/name: gpupart
+    app.kubernetes.io/instance: "gpupart"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+---
+# Source: gpupart/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: gpupart-agent-profiles
+  namespace: "gpupart"
+  labels:
+    app.kubernetes.io/name: gpupart
+    app.kubernetes.io/instance: "gpupart"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gpupart-agent-profiles}
+subjects:
+  - {kind: ServiceAccount, name: gpupart-agent, namespace: "gpupart"}
+---
+# Source: gpupart/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: gpupart-agent-events
+  namespace: "default"
+  labels:
+    app.kubernetes.io/name: gpupart
+    app.kubernetes.io/instance: "gpupart"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gpupart-agent-events}
+subjects:
+  - {kind: ServiceAccount, name: gpupart-agent, namespace: "gpupart"}
+
+---
+# Source: gpupart/templates/daemonset.yaml
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: gpupart-agent
+  namespace: "gpupart"
+  labels:
+    app.kubernetes.io/name: gpupart
+    app.kubernetes.io/instance: "gpupart"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: gpupart
+      app.kubernetes.io/instance: "gpupart"
+      app.kubernetes.io/component: agent
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: agent
+        app.kubernetes.io/instance: gpupart
+        app.kubernetes.io/name: gpupart
+        app.kubernetes.io/version: 0.1.0
+    spec:
+      serviceAccountName: gpupart-agent
+      priorityClassName: "system-node-critical"
+      hostPID: true
+      enableServiceLinks: false
+      # A change of the hardware that is under way is finished first.
+      terminationGracePeriodSeconds: 600
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions: [{key: gpupart.io/profile, operator: Exists}]
+              - matchExpressions: [{key: gpupart.io/state, operator: Exists}]
+              - matchExpressions: [{key: gpupart.io/agent, operator: Exists}]
+              - matchExpressions: [{key: nvidia.com/gpu.present, operator: In, values: ["true"]}]
+              - matchExpressions: [{key: feature.node.kubernetes.io/amd-gpu, operator: In, values: ["true"]}]
+      containers:
+        - name: agent
+          image: "gpupart:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - agent
+            - --host-root=/host
+            - --prefix=/opt/gpupart-agent
+            - --port=9412
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - name: POD_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            # Not in a ConfigMap: whoever may edit profiles must not be able to add a hook.
+            - name: GPUPART_AGENT_SETTINGS
+              value: "clients:\n  daemonSets: []\n  selectors: []\n  timeout: 5m\nconfigMaps: []\ndeleteRejectedPods: false\ndrain:\n  deleteEmptyDirData: false\n  deleteUnmanaged: false\n  evict: gpu-pods\n  timeout: 10m\nevictForDrift: false\nholdStartupTaint: false\ninterval: 1m\nretry: 30s\nvendorLabels: false\nverify:\n  devicePlugin: true\n  expectedResources: {}\n  replicas: 1\n  strategy: auto\n  timeout: 5m"
+            - name: GPUPART_HOST_SETTINGS
+              value: ""
+          ports:
+            - {name: metrics, containerPort: 9412}
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 30
+            timeoutSeconds: 10
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            requests:
+              cpu: 10m
+              memory: 128Mi
+          securityContext:
+            privileged: true
+          volumeMounts:
+            - {name: host, mountPath: /host, mountPropagation: HostToContainer}
+      volumes:
+        - name: host
+          hostPath: {path: /, type: Directory}
+
+---
+# Source: gpupart/templates/policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpupart-agent
+  labels:
+    app.kubernetes.io/name: gpupart
+    app.kubernetes.io/instance: "gpupart"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [nodes, nodes/status], operations: [UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [events], operations: [CREATE]}
+      - {apiGroups: [kmm.sigs.x-k8s.io], apiVersions: ["*"], resources: [nodemodulesconfigs], operations: [DELETE]}
+  matchConditions:
+    - name: is-the-agent
+      expression: request.userInfo.username == 'system:serviceaccount:gpupart:gpupart-agent'
+  variables:
+    - name: own
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][0].orValue('')
+    - name: isNode
+      expression: request.resource.resource == 'nodes'
+    - name: labels
+      expression: object.metadata.?labels.orValue({})
+    - name: oldLabels
+      expression: oldObject.metadata.?labels.orValue({})
+    - name: ourTaints
+      expression: >-
+        ['status-taint.cluster-autoscaler.kubernetes.io/gpupart',
+        'startup-taint.cluster-autoscaler.kubernetes.io/gpupart', 'amd-dcm']
+  validations:
+    - message: an agent may write only about the node that its pod runs on
+      reason: Forbidden
+      expression: >-
+        variables.own != '' && variables.own ==
+        (request.resource.resource == 'events' ? dyn(object).involvedObject.name : request.name)
+    # Other labels and taints decide which pods, and so which secrets, come to a node.
+    - message: an agent may change only the labels of gpupart and of the GPU vendors' partition managers
+      reason: Forbidden
+      expression: >-
+        !variables.isNode ||
+        (variables.labels.filter(k, !(k in variables.oldLabels) || variables.oldLabels[k] != variables.labels[k]) +
+        variables.oldLabels.filter(k, !(k in variables.labels))).all(k,
+        k.startsWith('gpupart.io/') || k.startsWith('nvidia.com/gpu.deploy.') ||
+        k in ['nvidia.com/mig.config.state', 'dcm.amd.com/gpu-config-profile-state'])
+    - message: an agent may change only its own taints
+      reason: Forbidden
+      expression: >-
+        !variables.isNode ||
+        dyn(object).spec.?taints.orValue([]).filter(t, !(t.key in variables.ourTaints)) ==
+        dyn(oldObject).spec.?taints.orValue([]).filter(t, !(t.key in variables.ourTaints))
+---
+# Source: gpupart/templates/policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpupart-agent
+  labels:
+    app.kubernetes.io/name: gpupart
+    app.kubernetes.io/instance: "gpupart"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: gpupart-agent
+  validationActions: [Deny]

@@ -1,0 +1,214 @@
+"""A stand-in for kubelet. It runs gpupart's image for real, and acts out every other pod by its image's name.
+
+device-plugin   lists the simulated devices once, at its start, by the strategy in its first argument
+driver          loads the GPU driver
+monitor         keeps every GPU open
+stubborn        never ends
+anything else   computes on the first GPU, if it has asked for one
+"""
+
+import itertools
+import re
+import signal
+import threading
+import traceback
+import urllib.error
+import urllib.request
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from gpupart.sim import amdgpu
+from gpupart.sim.store import Store
+from gpupart.sim.world import Process, World
+from lab.container import Container, Image
+from lab.control_plane import ControlPlane
+from lab.guest import Guest
+
+Json = dict[str, Any]
+_numbers = itertools.count(5000)
+
+
+def devices(world: World, strategy: str) -> Counter[str]:
+    """As the vendors' plugins name them. Kept apart from gpupart's own derivation, which it checks."""
+    found = Counter[str]()
+    for card in world.nvidia:
+        names = [f"mig-{each.profile}".replace("+", ".") for each in card.instances for _ in each.compute]
+        found.update(
+            f"nvidia.com/{name if strategy == 'mixed' else 'gpu'}" for name in (names if card.mig else ["gpu"])
+        )
+    for node in amdgpu.kfd_nodes(world):
+        found[f"amd.com/{node.card.compute}_{node.card.memory}".lower() if strategy == "mixed" else "amd.com/gpu"] += 1
+    return found
+
+
+class Kubelet:
+    def __init__(self, plane: ControlPlane, name: str, guest: Guest, gpus: Store, image: Image) -> None:
+        self._plane, self._name, self._guest, self._gpus, self._image = plane, name, guest, gpus, image
+        self._folder = guest.root.parent / "kubelet"
+        self._folder.mkdir()
+        self.log = self._folder / "agent.log"
+        self.log.touch()
+        #: Held while it acts, so that a test can step in between.
+        self.lock = threading.RLock()
+        self.agent: Container | None = None
+        self.token = ""
+        self.fault = ""
+        self._running: set[str] = set()
+        self._stale: set[str] = set()
+        self._offered = Counter[str]()
+        self._stop = threading.Event()
+        self._thread: threading.Thread | None = None
+
+    def start(self) -> None:
+        """As after a boot: nothing runs, no plugin has registered, and the pods of the last boot are still bound."""
+        self._running, self._stale = set(), {pod["metadata"]["uid"] for pod in self._pods()}
+        self._offer(Counter())
+        ready = {"type": "Ready", "status": "True", "lastHeartbeatTime": "2026-01-01T00:00:00Z"}
+        others = self._plane.call("GET", f"/api/v1/nodes/{self._name}")["status"].get("conditions", [])
+        conditions = [ready, *(each for each in others if each["type"] != "Ready")]
+        self._report({"nodeInfo": {"bootID": self._gpus.read().boot_id}, "conditions": conditions})
+        self._stop.clear()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stop.set()
+        if self._thread:
+            self._thread.join()
+        self.kill_agent()
+
+    def kill_agent(self) -> None:
+        with self.lock:
+            if self.agent:
+                self.agent.destroy()
+            self.agent = None
+
+    def _run(self) -> None:
+        while not self._stop.wait(0.1):
+            try:
+                with self.lock:
+                    for pod in self._pods():
+                        self._tend(pod)
+            except (urllib.error.URLError, ConnectionError, TimeoutError):  # an outage, or a pod that has just gone
+                continue
+            except Exception:
+                self.fault = traceback.format_exc()
+
+    def _pods(self) -> list[Json]:
+        return list(self._plane.call("GET", f"/api/v1/pods?fieldSelector=spec.nodeName={self._name}")["items"])
+
+    def _tend(self, pod: Json) -> None:
+        metadata, container = pod["metadata"], pod["spec"]["containers"][0]
+        uid, role = metadata["uid"], container["image"].partition(":")[0]
+        path = f"/api/v1/namespaces/{metadata['namespace']}/pods/{metadata['name']}"
+        has_gpu = any("/" in name for name in container.get("resources", {}).get("limits", {}))
+        if "deletionTimestamp" in metadata:
+            if self._end(pod, role):
+                self._plane.call("DELETE", f"{path}?gracePeriodSeconds=0")
+            return
+        if pod["status"]["phase"] == "Failed":
+            return
+        if has_gpu and uid in self._stale:
+            status: Json = {"phase": "Failed", "reason": "UnexpectedAdmissionError", "conditions": []}
+        else:
+            is_ready = (
+                self._keep_agent(pod) if role == "gpupart" else uid in self._running or self._begin(pod, role, has_gpu)
+            )
+            status = {"phase": "Running", "conditions": [{"type": "Ready", "status": str(is_ready)}]}
+        was = [(each["type"], each["status"]) for each in pod["status"].get("conditions", ())]
+        if (pod["status"]["phase"], was) != (status["phase"], [tuple(each.values()) for each in status["conditions"]]):
+            self._plane.call("PATCH", f"{path}/status", {"status": status})
+
+    def _begin(self, pod: Json, role: str, has_gpu: bool) -> bool:
+        name = f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
+        if role == "driver":
+            self._gpus.load_drivers()
+        if role in ("device-plugin", "monitor") or has_gpu:
+            if not self._gpus.read().modules:
+                return False
+            with self._gpus.edit() as world:
+                cards = [card.address for card in (*world.nvidia, *world.amd)]
+                start = next((each.start for card in world.nvidia[:1] for each in card.instances), None)
+                use: Json = {"runs_on": cards[0], "start": start} if has_gpu else {"opens": cards}
+                world.processes.append(Process(next(_numbers), role, pod=name, **use))
+        if role == "device-plugin":
+            self._offer(devices(self._gpus.read(), pod["spec"]["containers"][0]["args"][0]))
+        self._running.add(pod["metadata"]["uid"])
+        return True
+
+    def _end(self, pod: Json, role: str) -> bool:
+        if role == "stubborn":
+            return False
+        if role == "gpupart" and self.agent and pod["metadata"]["uid"] in self._running:
+            self.agent.signal(signal.SIGTERM)
+            if not self.agent.has_ended:
+                return False
+            self.kill_agent()
+        name = f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
+        with self._gpus.edit() as world:
+            world.processes = [each for each in world.processes if each.pod != name]
+        if role == "device-plugin":
+            self._offer(Counter())
+        return True
+
+    def _offer(self, found: Counter[str]) -> None:
+        """A name that has been offered once stays, at zero."""
+        self._offered = Counter(dict.fromkeys(self._offered, 0) | dict(found))
+        amounts = {"pods": "110", "cpu": "64", "memory": "512Gi"} | {k: str(n) for k, n in self._offered.items()}
+        self._report({"capacity": amounts, "allocatable": amounts})
+
+    def _report(self, status: Json) -> None:
+        self._plane.call("PATCH", f"/api/v1/nodes/{self._name}/status", {"status": status})
+
+    def _keep_agent(self, pod: Json) -> bool:
+        container = pod["spec"]["containers"][0]
+        if self.agent and self.agent.has_ended:
+            self.kill_agent()
+        if not self.agent:
+            self.agent = self._start_agent(pod, container)
+            self._running.add(pod["metadata"]["uid"])
+        probe = container["readinessProbe"]["httpGet"]
+        port = next(each["containerPort"] for each in container["ports"] if each["name"] == probe["port"])
+        with suppress(OSError):
+            return bool(ask(port, probe["path"]))
+        return False
+
+    def _start_agent(self, pod: Json, container: Json) -> Container:
+        metadata, spec = pod["metadata"], pod["spec"]
+        if not (spec.get("hostPID") and container["securityContext"].get("privileged")):
+            raise RuntimeError("the lab runs only privileged containers with the host's PIDs")
+        folder = self._folder / f"container{next(_numbers)}"
+        (secrets := folder / "secrets").mkdir(parents=True)
+        bound = {"spec": {"boundObjectRef": {"kind": "Pod", "name": metadata["name"], "uid": metadata["uid"]}}}
+        account = f"/api/v1/namespaces/{metadata['namespace']}/serviceaccounts/{spec['serviceAccountName']}"
+        self.token = self._plane.call("POST", f"{account}/token", bound)["status"]["token"]
+        (secrets / "token").write_text(self.token)
+        (secrets / "ca.crt").write_bytes((self._plane.folder / "ca.crt").read_bytes())
+
+        environment = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": "6443"}
+        for each in container["env"]:
+            if "valueFrom" in each:
+                part, key = each["valueFrom"]["fieldRef"]["fieldPath"].split(".")
+                environment[each["name"]] = pod[part][key]
+            else:
+                environment[each["name"]] = _expand(each.get("value", ""), environment)
+        volumes: dict[str, Path] = {
+            each["name"]: self._guest.path(each["hostPath"]["path"]) if "hostPath" in each else secrets
+            for each in spec["volumes"]
+        }
+        # /var/run is a link out of the image's root, until the container has changed its own.
+        mounts = {e["mountPath"].replace("/var/run/", "/run/"): volumes[e["name"]] for e in container["volumeMounts"]}
+        return Container(folder, self._image, self._guest, container["args"], environment, mounts, self.log)
+
+
+def _expand(text: str, known: dict[str, str]) -> str:
+    return re.sub(r"\$\$|\$\((\w+)\)", lambda found: known.get(found[1], found[0]) if found[1] else "$", text)
+
+
+def ask(port: int, path: str) -> str:
+    """The agent's own server. Raises OSError unless it answers 200."""
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(f"http://127.0.0.1:{port}{path}", timeout=1) as response:
+        return str(response.read().decode())
