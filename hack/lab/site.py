@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from gpupart.sim.store import Store
@@ -57,7 +58,7 @@ class Site:
         if self.kubelet.fault:
             raise RuntimeError(self.kubelet.fault)
 
-    def reaches(self, state: str, profile: str | None = None, saying: str = "") -> Json:
+    def reaches(self, state: str, profile: str | None = None, saying: str = "", seconds: float = 45) -> Json:
         """The agent's report, once it says this about this boot."""
         seen: Json = {}
 
@@ -67,7 +68,7 @@ class Site:
             now = ("agent", node["status"]["nodeInfo"]["bootID"], state, profile or seen.get("profile"))
             return tuple(map(seen.get, ("reporter", "boot_id", "state", "profile"))) == now and saying in seen["reason"]
 
-        self.wait(is_there, f"{state} {profile or ''} {saying}")
+        self.wait(is_there, f"{state} {profile or ''} {saying}", seconds)
         return seen
 
     def become(self, profile: str) -> Json:
@@ -76,6 +77,11 @@ class Site:
 
     def writes(self) -> list[Json]:
         return self.plane.writes_by(self.user)
+
+    def is_agent_ready(self) -> bool:
+        with suppress(OSError):
+            return bool(ask(PORT, "/readyz"))
+        return False
 
     def metrics(self) -> dict[str, float]:
         samples = (line.rpartition(" ") for line in ask(PORT, "/metrics").splitlines() if not line.startswith("#"))

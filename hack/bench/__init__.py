@@ -1,0 +1,1 @@
+"""Benchmarks. They run in the lab, on simulated GPUs."""

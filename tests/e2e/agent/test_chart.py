@@ -1,0 +1,158 @@
+"""The chart, what its service account may do, and what its pod leaves on a host."""
+
+import json
+import subprocess
+import urllib.error
+
+import pytest
+import yaml
+
+from e2e.agent.cluster import WHOLE
+from e2e.hosts import ClusterNode
+from gpupart.cluster.agent.monitor import Monitor
+from lab import REPO
+from lab.site import CHART
+from nodes import gpupart
+
+UNIT = "/etc/systemd/system/gpupart-boot.service"
+
+
+def test_the_plain_manifests_are_the_charts(api):
+    rendered = api.helm("template", "gpupart", CHART, "--namespace", "gpupart").stdout
+    assert rendered == (REPO / "daemonset/gpupart.yaml").read_text(), "run `make manifests`"
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"agent": {"drain": {"evict": "some"}}},
+        {"agent": {"drian": {}}},
+        {"agent": {"interval": "0s"}},
+        {"agent": {"clients": {"selectors": [{}]}}},
+        {"host": {"prefix": "/opt/a b"}},
+        {"host": {"settings": {"hooks": {"before": [{"command": "reboot"}]}}}},
+    ],
+    ids=json.dumps,
+)
+def test_the_schema_refuses_bad_values(api, values):
+    refused = api.helm("template", CHART, values=values, check=False)
+    assert (refused.returncode, "schema" in refused.stderr) == (1, True)
+
+
+def test_the_example_alerts_are_valid_fire_and_use_metrics_that_exist(api, tmp_path):
+    rendered = api.helm("template", CHART, values={"metrics": {"alerts": True, "podMonitor": True}}).stdout
+    (rules,) = (each["spec"] for each in yaml.safe_load_all(rendered) if each["kind"] == "PrometheusRule")
+    (tmp_path / "rules.yaml").write_text(json.dumps(rules))
+    exposed = Monitor().answer("/metrics")[2].decode()
+    for rule in rules["groups"][0]["rules"]:
+        (metric,) = {word.strip("(").partition("{")[0] for word in rule["expr"].split() if "gpupart_" in word}
+        assert f"# TYPE {metric} " in exposed
+    firing = {"exp_labels": {"node": "a", "severity": "warning"}}
+    firing["exp_annotations"] = {"summary": "gpupart has kept workloads off a for 30 minutes"}
+    case = {
+        "input_series": [
+            {"series": f'gpupart_node_held{{node="{n}"}}', "values": v}
+            for n, v in (("a", "1+0x40"), ("b", "1+0x9 0+0x30"))
+        ],
+        "interval": "1m",
+        "alert_rule_test": [{"eval_time": "35m", "alertname": "GPUPartitionNodeHeld", "exp_alerts": [firing]}],
+    }
+    (tmp_path / "test.yaml").write_text(json.dumps({"rule_files": ["rules.yaml"], "tests": [case]}))
+    subprocess.run(["promtool", "test", "rules", "test.yaml"], cwd=tmp_path, check=True)
+
+
+def test_the_service_account_reaches_its_own_node_and_little_else(mig):
+    other = ClusterNode(mig.plane, f"{mig.name}-other")
+    own, ours = f"/api/v1/nodes/{mig.name}", {"metadata": {"labels": {"gpupart.io/x": "y"}}}
+    account = f"/api/v1/namespaces/{mig.name}/serviceaccounts/{mig.name}-gpupart-agent"
+    unbound = mig.plane.call("POST", f"{account}/token", {"spec": {}})["status"]["token"]
+    mig.patch({"spec": {"taints": [{"key": "dedicated", "effect": "NoSchedule"}]}})
+    event = {"metadata": {"name": "e"}, "involvedObject": {"kind": "Node", "name": other.name}}
+
+    def status_of(method, path, body=None, token=mig.kubelet.token):
+        try:
+            return mig.plane.call(method, path, body, token) and 200
+        except urllib.error.HTTPError as error:
+            return error.code
+
+    assert (status_of("PATCH", own, ours), status_of("PATCH", own, ours, unbound)) == (200, 403)
+    forbidden = [
+        ("PATCH", f"/api/v1/nodes/{other.name}", ours),
+        ("PATCH", f"/api/v1/nodes/{other.name}/status", {"status": {"capacity": {"cpu": "1"}}}),
+        ("PATCH", own, {"metadata": {"labels": {"node-restriction.kubernetes.io/trusted": "true"}}}),
+        ("PATCH", own, {"metadata": {"labels": {"team": None}}}),
+        ("PATCH", f"{own}/status", {"metadata": {"labels": {"team": "b"}}}),
+        ("PATCH", own, {"spec": {"taints": None}}),
+        ("POST", "/api/v1/namespaces/default/events", event),
+        ("DELETE", own),
+        ("DELETE", f"/api/v1/namespaces/{mig.name}/pods/any"),
+        ("GET", f"/api/v1/namespaces/{mig.name}/secrets"),
+        ("GET", "/api/v1/namespaces/kube-system/configmaps"),
+    ]
+    assert [call for call in forbidden if status_of(*call) != 403] == []
+
+
+def test_cleanup_gives_back_a_node_even_in_the_middle_of_a_change(mig):
+    operand = {"nvidia.com/gpu.deploy.dcgm": "true"}
+    mig.set_labels(operand)
+    mig.run("daemonsets", "stuck-dcgm-exporter", "stubborn")
+    mig.install(host={"settings": {"reboot": "sentinel"}})
+    mig.wait(mig.host.path("/etc/gpupart/from-chart.yaml").exists, "the settings")
+    mig.member.label(profile="all-1g")
+    mig.reaches("draining", saying="stopping the GPU clients")
+    assert set(operand) < mig.holds()
+    assert mig.host.run("gpupart --version").stdout.startswith("gpupart")
+
+    mig.install(cleanup=True)
+    mig.wait(lambda: "gpupart.io/agent" not in mig.get()["metadata"]["labels"] and mig.is_agent_ready(), "the cleanup")
+    metadata = mig.get()["metadata"]
+    left = [key for key in (*metadata["labels"], *metadata.get("annotations", ())) if "gpupart" in key]
+    assert (left, mig.holds(), list(mig.member.conditions())) == (["gpupart.io/profile"], set(), ["Ready"])
+    files = mig.host.run(
+        "find /opt /etc /usr/local /var/lib/gpupart/ -path '*gpupart*' ! -type d ! -name '*lock'"
+    ).stdout
+    assert sorted(files.split()) == ["/var/lib/gpupart/profile.json", "/var/lib/gpupart/result.json"]
+    assert mig.host.run("systemctl list-units --all --no-legend 'gpupart*'").stdout == ""
+    assert mig.gpus.layouts() == ["7g.80gb@0"] * 2
+    mig.plane.helm("uninstall", mig.name, "--namespace", mig.name)
+
+
+def test_units_that_the_hosts_owner_installed_are_left_alone_also_by_a_cleanup(clusters):
+    cluster = clusters("H100-80")
+    cluster.host.install_offline("--hold")
+    listing = "find /etc/systemd/system /opt/gpupart/current /usr/local/bin ! -type d -printf '%p %i %T@ %l\\n' | sort"
+    theirs = cluster.host.run(listing).stdout
+    cluster.start("7g")
+    assert cluster.host.run(listing).stdout == theirs
+    cluster.install(cleanup=True)
+    cluster.wait(lambda: "gpupart.io/agent" not in cluster.get()["metadata"]["labels"], "the cleanup")
+    assert (cluster.host.run(listing).stdout, cluster.host.path("/opt/gpupart-agent").exists()) == (theirs, False)
+    assert UNIT in theirs
+
+
+def test_an_owner_can_take_the_agents_units_over(mig):
+    mig.host.run("unset GPUPART_SIM; until gpupart install --hold; do sleep 0.1; done")
+    unit = mig.host.path(UNIT).read_text()
+    mig.become("all-1g")
+    assert ("ExecStart=/opt/gpupart/current/" in unit, mig.host.path(UNIT).read_text()) == (True, unit)
+
+
+def test_status_lists_each_node_and_does_not_trust_a_report_from_another_boot(mig):
+    idle = ClusterNode(mig.plane, f"{mig.name}-idle")
+
+    def listed():
+        ran = gpupart("status", "--cluster", env={"KUBECONFIG": str(mig.plane.folder / "admin.conf")})
+        assert ran.out.split()[:5] == ["NODE", "WANTED", "APPLIED", "STATE", "REASON"]
+        return {line.split()[0]: " ".join(line.split()[1:]) for line in ran.out.splitlines()}
+
+    assert listed()[mig.name] == f"7g 7g success the GPUs hold '7g'. The node offers 2 {WHOLE}."
+    assert listed()[idle.name] == "- - - -"
+    idle.label(profile="7g")
+    assert listed()[idle.name].startswith("7g - unknown nothing has reported.")
+    mig.plane.call("PATCH", f"/api/v1/nodes/{mig.name}/status", {"status": {"nodeInfo": {"bootID": "next"}}})
+    assert listed()[mig.name] == "7g - unknown nothing has reported since the node rebooted."
+    assert (
+        mig.metrics()['gpupart_state{state="success"}']
+        == mig.metrics()['gpupart_changes_total{outcome="applied"}']
+        == 1
+    )
