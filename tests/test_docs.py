@@ -5,9 +5,13 @@ import shlex
 from pathlib import Path
 
 import pytest
+import yaml
 
+from gpupart import __version__
 from gpupart.catalog.models import models
 from gpupart.cli import main
+from gpupart.cluster.agent.monitor import Monitor
+from gpupart.cluster.agent.settings import AgentSettings, parse_agent_settings
 from gpupart.host.settings import Settings, load_settings
 from gpupart.sim.quirks import Quirk
 from nodes import gpupart
@@ -37,6 +41,22 @@ def test_the_documented_defaults_are_the_defaults_and_the_other_settings_are_val
     assert [each == Settings() for each in loaded] == [True, False]
 
 
+def test_the_charts_defaults_are_the_agents_and_its_versions_the_packages():
+    chart, values = (
+        yaml.safe_load((ROOT / f"daemonset/chart/{name}.yaml").read_text()) for name in ("Chart", "values")
+    )
+    assert parse_agent_settings(yaml.dump(values["agent"])) == AgentSettings()
+    assert chart["appVersion"] == __version__
+    assert f"IMAGE ?= gpupart:{__version__}\n" in (ROOT / "Makefile").read_text()
+
+
+def test_every_metric_is_documented():
+    names = re.findall(r"# TYPE (gpupart_\w+)", Monitor().answer("/metrics")[2].decode())
+    text = (ROOT / "docs/operating.md").read_text()
+    assert len(names) > 5
+    assert [name for name in names if f"`{name}" not in text and not name.endswith("_created")] == []
+
+
 def test_the_example_profiles_fit():
     (example,) = blocks(ROOT / "docs/profiles.md", "yaml")
     ran = gpupart("validate", "-f", "-", "--gpus", "H100-80:8,MI300X:8", stdin=example)
@@ -44,7 +64,11 @@ def test_the_example_profiles_fit():
 
 
 @pytest.mark.parametrize(
-    ("page", "names"), [("commands", main.commands), ("simulator", [*models(), *(each.value for each in Quirk)])]
+    ("page", "names"),
+    [
+        ("commands", [name for name, command in main.commands.items() if not command.hidden]),
+        ("simulator", [*models(), *(each.value for each in Quirk)]),
+    ],
 )
 def test_every_command_model_and_quirk_is_documented(page, names):
     text = (ROOT / f"docs/{page}.md").read_text()

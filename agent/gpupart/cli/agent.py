@@ -93,6 +93,7 @@ def agent(
 
 @click.command("for-agent", hidden=True)
 @click.argument("verb", type=click.Choice(["survey", "apply"]))
+@sim_option
 @reporting
 def for_agent(_: Output, verb: str) -> int:
     """Private to the agent: an Order on standard input, and the answer on standard output."""

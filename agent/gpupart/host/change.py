@@ -169,9 +169,16 @@ class Change:
         if self.save_as and not self.deferred:
             save(session, self.profile, self.save_as, target)
         if target.is_complete:  # otherwise the reboot may yet show that MIG has to go off again
-            session.record(before=(), left_to_kmm={})
+            self._close_journal()
         if errors:
             raise RebootRequired(text)
+
+    def _close_journal(self) -> None:
+        """A driver that KMM has yet to load stays owed."""
+        session = self.session
+        session.record(
+            before=(), left_to_kmm=session.journal.left_to_kmm if session.inventory.without_driver("amd") else {}
+        )
 
     def _aim(self) -> Target:
         target = self.session.target_for(self.profile, at_boot=not self.is_live)
@@ -190,7 +197,7 @@ class Change:
             if faults := [fault for fault in session.inventory.faults if before.at(fault.address)]:
                 errors.append(fault_error(faults))
             if not errors:
-                session.record(before=(), left_to_kmm={})
+                self._close_journal()
                 reboot.forget_unused(session)
         except GpupartError as error:
             errors = [error]

@@ -63,9 +63,9 @@ class Converger:
     def look(self) -> None:
         """Observes the GPUs, first loading a driver that we unloaded and did not get to load again."""
         session = self.session
-        faults = session.observe().faults
+        gone = session.observe().without_driver("amd")
         if session.journal.reloading:
-            if gone := tuple(each.address for each in faults if (each.vendor, each.problem) == ("amd", "no-driver")):
+            if gone:
                 self._perform(LoadDriver(gone), self.steps + 1)
                 session.observe()
             session.record(reloading=False)

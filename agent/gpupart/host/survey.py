@@ -107,7 +107,6 @@ def _look(session: Session, request: Request | None, environ: Mapping[str, str],
         inventory = Inventory()
         errors.append(error)
     held = next((each for each in candidates if findings.holds(each, inventory)), None)
-    is_unloaded = any((each.vendor, each.problem) == ("amd", "no-driver") for each in inventory.faults)
     units = Systemd(session.machine, session.settings.timeout).units(list(RIVAL_UNITS))
     found = Survey(
         finding="failed" if errors else "unasked",
@@ -116,7 +115,7 @@ def _look(session: Session, request: Request | None, environ: Mapping[str, str],
         wanted=wanted.profile.named if wanted else None,
         held=held.named if held else None,
         is_fit=bool(held) or not _has_failed(session) or not (errors or candidates),
-        awaits_kmm=bool(session.journal.left_to_kmm) and is_unloaded,
+        awaits_kmm=bool(session.journal.left_to_kmm and inventory.without_driver("amd")),
         inventory=inventory,
         rivals=tuple(" ".join(each) for each in find_rivals(session.machine.files, units or {})),
         warnings=tuple(findings.warnings(inventory)),

@@ -161,6 +161,9 @@ class Inventory:
     def at(self, address: str) -> Gpu | None:
         return next((gpu for gpu in self.gpus if gpu.address == address), None)
 
+    def without_driver(self, vendor: Vendor) -> tuple[str, ...]:
+        return tuple(each.address for each in self.faults if (each.vendor, each.problem) == (vendor, "no-driver"))
+
     def label(self, addresses: Iterable[str]) -> str:
         wanted = set(addresses)
         return label_all([each for each in self.devices if each.address in wanted]) or ", ".join(sorted(wanted))

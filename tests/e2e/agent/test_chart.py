@@ -10,7 +10,7 @@ import yaml
 from e2e.agent.cluster import WHOLE
 from e2e.hosts import ClusterNode
 from gpupart.cluster.agent.monitor import Monitor
-from lab import REPO
+from lab import REPO, installed
 from lab.site import CHART
 from nodes import gpupart
 
@@ -58,7 +58,7 @@ def test_the_example_alerts_are_valid_fire_and_use_metrics_that_exist(api, tmp_p
         "alert_rule_test": [{"eval_time": "35m", "alertname": "GPUPartitionNodeHeld", "exp_alerts": [firing]}],
     }
     (tmp_path / "test.yaml").write_text(json.dumps({"rule_files": ["rules.yaml"], "tests": [case]}))
-    subprocess.run(["promtool", "test", "rules", "test.yaml"], cwd=tmp_path, check=True)
+    subprocess.run([installed("prometheus/usr/bin/promtool"), "test", "rules", "test.yaml"], cwd=tmp_path, check=True)
 
 
 def test_the_service_account_reaches_its_own_node_and_little_else(mig):

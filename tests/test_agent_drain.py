@@ -1,0 +1,141 @@
+"""Who has to leave for a change, who is made to, and what stops a change from beginning."""
+
+import pytest
+
+from gpupart.cluster.agent.decision import Apply
+from gpupart.cluster.agent.fence import Fence
+from gpupart.cluster.agent.pods import Pod
+from gpupart.cluster.node import Node
+from gpupart.model.holder import Holder
+from situations import Situation, evicted, gpu_pod, plugin, pod, surveyed
+
+EVERYTHING = ({"operator": "Exists"},)
+
+
+def holding(**who):
+    return surveyed("differs", blockers=(Holder(gpu="0000:10:00.0", hold="workload", command="python", pid=7, **who),))
+
+
+@pytest.mark.parametrize(
+    ("policy", "names"), [("gpu-pods", ["sly", "train"]), ("all", ["amd", "dns", "sly", "train"]), ("none", [])]
+)
+def test_the_policy_decides_who_is_evicted(policy, names):
+    pods = [gpu_pod("train"), pod("sly"), pod("dns"), pod("amd", vendors=frozenset({"amd"})), plugin()]
+    spared = [
+        pod("cni", "DaemonSet"),
+        pod("etcd", "Node"),
+        gpu_pod("done", is_finished=True),
+        gpu_pod("going", is_leaving=True),
+    ]
+    node = Situation(holding(pod="ns/sly"), *pods, *spared, drain={"evict": policy})
+    decision = node.step()
+    assert (decision.state, evicted(decision), node.holds) == ("draining", names, {"cordon", "taint", "annotations"})
+
+
+@pytest.mark.parametrize("policy", ["gpu-pods", "all", "none"])
+def test_a_plan_that_disrupts_nothing_evicts_nobody(policy):
+    node = Situation(surveyed("differs", disrupts=()), gpu_pod("train"), pod("dns"), drain={"evict": policy})
+    assert node.step().action == Apply(())
+
+
+def test_a_pod_above_max_priority_is_waited_for_and_nobody_is_evicted_in_vain_meanwhile():
+    node = Situation(
+        surveyed("differs"), gpu_pod("vip", priority=101), gpu_pod("edge", priority=100), drain={"maxPriority": 100}
+    )
+    decision = node.step()
+    assert (evicted(decision), "pod ns/vip has to finish by itself: its priority 101" in decision.reason) == ([], True)
+    del node.pods[0]
+    assert evicted(node.step(5)) == ["edge"]
+
+
+@pytest.mark.parametrize(
+    ("blocker", "cause", "remedy"),
+    [
+        (gpu_pod("x", owner=""), "no controller", {"drain": {"deleteUnmanaged": True}}),
+        (gpu_pod("x", has_empty_dir=True), "emptyDir", {"drain": {"deleteEmptyDirData": True}}),
+        (gpu_pod("x", owner="DaemonSet"), "clients.daemonSets", {"clients": {"daemonSets": ["ns/x*"]}}),
+        (gpu_pod("x", owner="DaemonSet", labels={"a": "b"}), "DaemonSet", {"clients": {"selectors": [{"a": "b"}]}}),
+        (gpu_pod("x", owner="Node"), "static pod", None),
+        (plugin(tolerations=EVERYTHING), "tolerates the taint", None),
+    ],
+)
+def test_a_pod_that_no_drain_would_move_is_named_before_anything_is_touched(blocker, cause, remedy):
+    node = Situation(surveyed("differs"), blocker, gpu_pod("train"))
+    decision = node.step()
+    assert (decision.state, decision.action, node.holds) == ("failed", None, set())
+    assert f"pod {blocker}" in decision.reason
+    assert cause in decision.reason
+    node.pods.remove(blocker)
+    assert evicted(node.step()) == ["train"]
+    if remedy:
+        assert evicted(Situation(surveyed("differs"), blocker, **remedy).step()) == ["x"]
+
+
+def test_a_process_on_the_host_refuses_a_change_but_only_delays_one_that_has_begun():
+    node = Situation(holding(unit="train.service"), gpu_pod("train"))
+    assert ("unit train.service" in node.step().reason, node.holds) == (True, set())
+    node.survey = surveyed("differs")
+    node.step()
+    node.survey, node.pods = holding(), []
+    decision = node.step()
+    assert (decision.state, decision.action, decision.needs_fresh_survey) == ("draining", None, True)
+
+
+def test_a_process_whose_pod_has_gone_is_waited_for():
+    decision = Situation(holding(pod="ns/gone")).step()
+    assert (decision.state, decision.action, decision.needs_fresh_survey) == ("draining", None, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "labels", "is_client"),
+    [
+        ("nvdp-nvidia-device-plugin", {}, True),
+        ("nvdp-nvidia-device-plugin-gpu-feature-discovery", {}, True),
+        ("amdgpu-labeller-daemonset", {}, True),
+        ("default-device-plugin", {"daemonset-name": "default"}, True),
+        ("default-node-labeller", {"daemonset-name": "default"}, True),
+        ("nvidia-device-plugin-node-feature-discovery-worker", {}, False),
+        ("nvidia-driver-daemonset", {}, False),
+        ("nvidia-container-toolkit-daemonset", {}, False),
+        ("sriov-device-plugin", {}, False),
+    ],
+)
+def test_the_vendors_clients_are_known_by_their_owners(name, labels, is_client):
+    decision = Situation(surveyed("differs"), pod(name, "DaemonSet", labels=labels)).step()
+    assert evicted(decision) == ([name] if is_client else [])
+
+
+@pytest.mark.parametrize(
+    ("limits", "vendors"),
+    [
+        ({"nvidia.com/mig-1g.10gb": "1"}, {"nvidia"}),
+        ({"nvidia.com/gpu.shared": "1"}, {"nvidia"}),
+        ({"amd.com/cpx_nps4": "2"}, {"amd"}),
+        ({"nvidia.com/gpu": "0"}, set()),
+        ({"nvidia.com/hostdev": "1", "amd.com/nic": "1"}, set()),
+    ],
+)
+@pytest.mark.parametrize("kind", ["containers", "initContainers"])
+def test_a_gpu_pod_is_one_that_asks_for_a_gpu_in_any_container(limits, vendors, kind):
+    spec = {"containers": [{}], kind: [{"resources": {"limits": limits}}]}
+    assert Pod.parse({"metadata": {"namespace": "a", "name": "b", "uid": "c"}, "spec": spec}).vendors == vendors
+
+
+@pytest.mark.parametrize(
+    ("tolerations", "holds", "taints"),
+    [
+        (EVERYTHING, {"cordon", "taint", "annotations"}, ["status-taint"]),
+        ([{"key": "amd-dcm", "value": "up", "operator": "Equal"}], {"taint", "annotations"}, ["amd-dcm"]),
+        ([{"key": "amd-dcm", "value": "up", "effect": "NoExecute"}], set(), []),
+    ],
+)
+def test_under_kmm_only_what_its_module_tolerates_holds_the_node(tolerations, holds, taints):
+    def module(name, **spec):
+        loader = {"container": {"modprobe": {"moduleName": name}}}
+        return {"metadata": {"namespace": "kmm", "name": name}, "spec": {"moduleLoader": loader, **spec}}
+
+    node = Situation(surveyed("differs", "cpx_nps4", "MI300X"))
+    others = [module("ice"), module("amdgpu", selector={"pool": "other"})]
+    node.fence = Fence.on(Node(node.raw), [*others, module("amdgpu", tolerations=tolerations)])
+    decision = node.step()
+    assert (node.holds, node.taints, "Module kmm/amdgpu" in decision.reason) == (holds, taints, not taints)

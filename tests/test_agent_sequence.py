@@ -1,0 +1,273 @@
+"""The agent's decisions. Each step is taken by a new agent, which has only the Node to go by."""
+
+import json
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gpupart.cluster.agent.decision import Apply
+from gpupart.cluster.agent.fence import STARTUP_TAINT
+from gpupart.cluster.agent.verify import compare
+from gpupart.model.errors import Outcome
+from gpupart.model.result import Result
+from situations import Situation, evicted, gpu_pod, plugin, pod, surveyed
+
+STARTUP = {"key": STARTUP_TAINT, "effect": "NoSchedule"}
+TWO = {"nvidia.com/gpu": "2"}
+DCGM = "nvidia.com/gpu.deploy.dcgm"
+FAILED = Result(outcome=Outcome.FAILED, reason="it broke.", command="agent")
+
+
+def test_retries_back_off_to_an_hour_and_a_new_label_does_not_wait():
+    node, waits = Situation(surveyed("differs")), []
+    for _ in range(9):
+        assert isinstance(node.step().action, Apply)
+        waits.append(node.step(result=FAILED).wake_at - node.now)
+        assert (node.step(waits[-1] - 1).state, node.holds, node.patch) == ("failed", set(), None)
+        node.now += 1
+    assert waits == [30, 60, 120, 240, 480, 960, 1920, 3600, 3600]
+    node.step(result=FAILED)
+    node.survey = surveyed("differs", "4g")
+    assert isinstance(node.step().action, Apply)
+
+
+def test_a_change_that_something_undoes_at_once_is_a_failure_and_not_a_loop():
+    node = Situation(surveyed("differs"))
+    node.step()
+    decision = node.step(result=replace(FAILED, outcome=Outcome.APPLIED))
+    assert (decision.state, decision.action, node.holds) == ("failed", None, set())
+
+
+def test_a_node_that_a_failure_leaves_unfit_stays_cordoned_until_an_administrator_says_otherwise():
+    node = Situation(surveyed("differs"))
+    node.step()
+    node.survey = surveyed("differs", is_fit=False)
+    node.step(result=FAILED)
+    assert (node.holds, node.taints) == ({"cordon"}, [])
+    node.edit(unschedulable=None)
+    node.step(1)
+    assert (node.holds, node.node.is_cordoned) == (set(), False)
+
+
+def test_the_taint_goes_when_the_driver_does_so_that_its_pod_can_return():
+    node = Situation(surveyed("differs"), gpu_pod("train"))
+    node.step()
+    node.survey = surveyed("deferred")
+    assert (node.step().state, node.holds, node.taints) == ("deferred", {"cordon"}, [])
+
+
+@pytest.mark.parametrize(
+    ("finding", "offered", "lifted", "lifted_if_held"),
+    [
+        ("unasked", {}, True, True),
+        ("failed", {}, False, False),
+        ("differs", {}, False, False),
+        ("deferred", {}, True, False),
+        ("reboot-required", {}, True, False),
+        ("right", {}, True, False),
+        ("right", TWO, True, True),
+    ],
+)
+def test_the_startup_taint_never_waits_for_a_pod_that_it_blocks_unless_told_to(
+    finding, offered, lifted, lifted_if_held
+):
+    for is_held, expected in ((False, lifted), (True, lifted_if_held)):
+        node = Situation(surveyed(finding), holdStartupTaint=is_held)
+        node.edit(taints=[STARTUP])
+        node.offer(offered)
+        node.step()
+        assert (STARTUP not in node.node.taints) == expected
+
+
+def test_the_startup_taint_stays_until_karpenter_has_registered_the_node():
+    node = Situation(surveyed("right"))
+    node.edit({"karpenter.sh/nodepool": "gpu"}, taints=[STARTUP])
+    node.step()
+    assert node.taints == ["startup-taint"]
+    node.edit({"karpenter.sh/registered": "true"})
+    node.step()
+    assert node.taints == []
+
+
+def test_counts_that_happen_to_be_the_same_as_before_do_not_end_a_change_until_the_plugin_is_back():
+    node = Situation(surveyed("differs"), plugin())
+    node.offer(TWO)
+    assert evicted(node.step()) == ["nvidia-device-plugin"]
+    node.pods = []
+    node.step()
+    node.survey = surveyed("right")
+    assert (node.step().state, node.holds) == ("applied", {"cordon", "annotations"})
+    node.pods = [plugin()]
+    assert (node.step().state, node.holds) == ("success", set())
+
+
+@pytest.mark.parametrize(("capacity", "restarted"), [({"nvidia.com/gpu": "1"}, ["nvidia-device-plugin"]), (TWO, [])])
+def test_a_stale_plugin_is_restarted_once_but_not_one_that_calls_a_gpu_unhealthy(capacity, restarted):
+    node = Situation(surveyed("right"), plugin())
+    node.offer({"nvidia.com/gpu": "1"}, capacity)
+    assert (node.step().state, node.holds) == ("applied", set())
+    decision = node.step(300)
+    assert (decision.state, evicted(decision)) == ("failed", restarted)
+    assert (node.step(4000).action, node.patch) == (None, None)
+    node.offer(TWO)
+    assert node.step().state == "success"
+
+
+@pytest.mark.parametrize(
+    ("profile", "gpus", "policy", "offered", "is_met"),
+    [
+        ("all-1g", "A30:2", {}, {"nvidia.com/gpu": "8", "nvidia.com/mig-2g.12gb": "0"}, True),
+        ("all-1g", "A30:2", {}, {"nvidia.com/gpu": "0", "nvidia.com/mig-1g.6gb": "8", "nvidia.com/hostdev": "3"}, True),
+        ("all-1g", "A30:2", {}, {"nvidia.com/mig-1g.6gb": "8", "nvidia.com/mig-2g.12gb": "1"}, False),
+        ("all-1g", "A30:2", {"strategy": "mixed"}, {"nvidia.com/gpu": "8"}, False),
+        ("all-1g", "A30:2", {"replicas": 125}, {"nvidia.com/gpu.shared": "1k"}, True),
+        ("all-1g", "A30:2", {"devicePlugin": False}, {}, True),
+        (
+            "1g+me,2g",
+            "A30,T4",
+            {},
+            {"nvidia.com/mig-1g.6gb.me": "1", "nvidia.com/mig-2g.12gb": "1", "nvidia.com/gpu": "1"},
+            True,
+        ),
+        ("1g,2g", "A30", {}, {"nvidia.com/gpu": "2"}, False),
+        ("all-disabled", "A30:2,MI300X", {}, TWO, True),
+        ("all-enabled", "A30:2", {}, TWO, False),
+        *(("cpx_nps4", "MI300X:8", {}, {"amd.com/gpu": str(n)}, n == 64) for n in (64, 63, 8, 0)),
+        ("cpx_nps4", "MI300X:8", {}, {"amd.com/cpx_nps4": "64", "amd.com/spx_nps1": "0"}, True),
+        ("cpx_nps4", "MI300X:8", {"expectedResources": {"cpx_nps4": {"amd.com/gpu": 63}}}, {"amd.com/gpu": "63"}, True),
+        (
+            "dpx_nps1",
+            "MI300X:8",
+            {"expectedResources": {"cpx_nps4": {"amd.com/gpu": 63}}},
+            {"amd.com/gpu": "63"},
+            False,
+        ),
+    ],
+)
+def test_allocatable_is_held_against_the_layout(profile, gpus, policy, offered, is_met):
+    node = Situation(surveyed("right", profile, gpus), verify=policy)
+    assert compare(node.survey, node.settings.verify, None, offered).is_met == is_met
+
+
+@pytest.mark.parametrize(
+    ("profile", "strategy"), [("3g,2g", "single"), ("1c.3g,2c.3g", "auto"), ("all-enabled", "single")]
+)
+def test_a_layout_that_the_plugin_could_not_advertise_is_refused_before_any_drain(profile, strategy):
+    node = Situation(surveyed("differs", profile), gpu_pod("train"), verify={"strategy": strategy})
+    decision = node.step()
+    assert ("cannot advertise" in decision.reason, decision.action, node.holds) == (True, None, set())
+
+
+def test_drift_evicts_only_if_the_setting_allows_it():
+    drifted = surveyed("differs", is_owed=False)
+    assert Situation(drifted, gpu_pod("train")).step().is_drifted
+    assert evicted(Situation(drifted, gpu_pod("train"), evictForDrift=True).step()) == ["train"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("evict: none", "is not JSON"),
+        ('{"drain": {"evict": "none"}}', "is not JSON"),
+        ('{"profile": "7g", "drain": {"evict": "nobody"}}', "Use one of"),
+        ('{"profile": "7g", "drian": {}}', "Did you mean 'drain'"),
+        ('{"profile": "7g", "hash": 12}', "must be a string"),
+        ('{"profile": "7g", "expectedResources": {"a": -1}}', "whole number"),
+    ],
+)
+def test_a_request_that_cannot_be_understood_evicts_nobody(text, cause):
+    node = Situation(surveyed("differs"), gpu_pod("train"))
+    node.edit(annotations={"gpupart.io/request": text})
+    decision = node.step()
+    assert (decision.state, cause in decision.reason, decision.action) == ("failed", True, None), decision.reason
+
+
+@pytest.mark.parametrize(("profile", "names"), [("7g", []), ("4g", ["train"])])
+def test_a_requests_drain_policy_holds_for_its_own_profile_only(profile, names):
+    node = Situation(surveyed("differs"), gpu_pod("train"))
+    node.edit(annotations={"gpupart.io/request": json.dumps({"profile": profile, "drain": {"evict": "none"}})})
+    assert evicted(node.step()) == names
+
+
+def test_a_pause_that_a_driver_upgrade_has_added_to_is_left_for_it_to_undo():
+    node = Situation(surveyed("differs"))
+    node.edit({DCGM: "true"})
+    node.step()
+    node.edit({DCGM: node.node.labels[DCGM] + "_paused-for-driver-upgrade"})
+    assert node.step().stands_down
+    assert (node.node.labels[DCGM], node.holds) == ("paused-for-driver-upgrade", set())
+
+
+@pytest.mark.parametrize(
+    ("key", "words"),
+    [
+        ("nvidia.com/mig.config", ["pending", "rebooting", "failed", "success"]),
+        ("dcm.amd.com/gpu-config-profile", ["in-progress", "in-progress", "failure", "success"]),
+    ],
+)
+@pytest.mark.parametrize("is_on", [True, False])
+def test_the_vendors_labels_get_their_own_words_but_only_with_the_setting(key, words, is_on):
+    node, seen = Situation(None, vendorLabels=is_on), []
+    node.edit({"gpupart.io/profile": None, key: "7g"})
+    node.offer(TWO)
+    for finding in ("differs", "reboot-required", "failed", "right"):
+        node.survey = surveyed(finding)
+        node.step()
+        seen += [value for name, value in node.node.labels.items() if name.startswith(key) and name != key]
+    assert seen == (words if is_on else [])
+
+
+def test_device_config_manager_stops_the_agent():
+    node = Situation(surveyed("differs"), pod("default-device-config-manager", "DaemonSet"))
+    decision = node.step()
+    assert ("spec.configManager.enable" in decision.reason, decision.action, node.holds) == (True, None, set())
+
+
+@pytest.mark.parametrize("annotation", ["undo", "attempt", "status", "overruled"])
+@pytest.mark.parametrize("text", ["[", "[]", '{"labels": 3, "taint": [], "annotations": {"a": 1}, "phase": "x"}'])
+def test_annotations_of_ours_that_someone_has_damaged_do_not_stop_a_change(annotation, text):
+    node = Situation(surveyed("differs"), vendorLabels=True)
+    node.edit(annotations={f"gpupart.io/{annotation}": text})
+    assert isinstance(node.step().action, Apply)
+
+
+FINDINGS = ["differs", "differs", "differs", "right", "deferred", "failed", "reboot-required", "unasked", "skipped"]
+SURVEYS = {(finding, profile): surveyed(finding, profile) for finding in FINDINGS for profile in ("7g", "4g")}
+PODS = [gpu_pod("train"), gpu_pod("bare", owner=""), plugin(), pod("dns"), pod("nvidia-mig-manager", "DaemonSet")]
+MOMENTS = st.tuples(
+    st.tuples(st.sampled_from(FINDINGS), st.sampled_from(["7g", "4g"])),
+    st.sets(st.sampled_from(range(len(PODS)))),
+    st.sampled_from([0, 5, 700]),
+    st.sampled_from([None, None, None, FAILED]),
+    st.sampled_from([None, None, None, "true"]),
+)
+
+
+@settings(max_examples=80)
+@given(st.lists(MOMENTS, max_size=8), st.booleans())
+def test_whatever_happens_the_node_ends_as_it_was_and_nothing_is_done_unguarded(moments, is_cordoned):
+    node = Situation(None)
+    theirs = {"taints": [{"key": "theirs", "effect": "NoSchedule"}]} | ({"unschedulable": True} if is_cordoned else {})
+    node.edit({DCGM: "true"}, {"karpenter.sh/do-not-disrupt": "false"}, **theirs)
+    for found, present, seconds, result, paused in moments:
+        node.survey, node.pods = SURVEYS[found], [PODS[each] for each in present]
+        node.edit(annotations={"gpupart.io/paused": paused})
+        decision = node.step(seconds, result=result)
+        assert {"dns", "bare"}.isdisjoint(evicted(decision))
+        if decision.action and node.survey.finding != "right":
+            assert (node.node.is_cordoned, "status-taint" in node.taints, paused) == (True, True, None)
+        if isinstance(decision.action, Apply):
+            assert {each.name for each in node.pods} <= {"dns"}
+        node.step()
+        assert not (node.patch and not result), "a second look at the same facts wrote again"
+
+    node.survey, node.pods = surveyed("right"), [plugin()]
+    node.edit(annotations={"gpupart.io/paused": None})
+    node.offer(TWO)
+    assert node.step().state == "success"
+    assert (node.raw["spec"], node.node.labels[DCGM]) == (theirs, "true")
+    assert {k: v for k, v in node.node.annotations.items() if k != "gpupart.io/status"} == {
+        "karpenter.sh/do-not-disrupt": "false"
+    }
