@@ -22,7 +22,7 @@ GPU = frozenset({"nvidia"})
 
 
 def pod(name, owner="ReplicaSet", **more):
-    return Pod(namespace="ns", name=name, uid=f"uid-{name}", owner_kind=owner, owner_name=name, is_ready=True, **more)
+    return Pod(namespace="ns", name=name, uid=name, owner_kind=owner, owner_name=name, is_ready=True, **more)
 
 
 def gpu_pod(name, **more):

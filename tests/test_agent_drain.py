@@ -23,6 +23,7 @@ def test_the_policy_decides_who_is_evicted(policy, names):
     pods = [gpu_pod("train"), pod("sly"), pod("dns"), pod("amd", vendors=frozenset({"amd"})), plugin()]
     spared = [
         pod("cni", "DaemonSet"),
+        pod("tolerant", tolerations=EVERYTHING),
         pod("etcd", "Node"),
         gpu_pod("done", is_finished=True),
         gpu_pod("going", is_leaving=True),
@@ -56,6 +57,7 @@ def test_a_pod_above_max_priority_is_waited_for_and_nobody_is_evicted_in_vain_me
         (gpu_pod("x", owner="DaemonSet"), "clients.daemonSets", {"clients": {"daemonSets": ["ns/x*"]}}),
         (gpu_pod("x", owner="DaemonSet", labels={"a": "b"}), "DaemonSet", {"clients": {"selectors": [{"a": "b"}]}}),
         (gpu_pod("x", owner="Node"), "static pod", None),
+        (gpu_pod("x", tolerations=EVERYTHING), "could come straight back", None),
         (plugin(tolerations=EVERYTHING), "tolerates the taint", None),
     ],
 )
@@ -81,9 +83,33 @@ def test_a_process_on_the_host_refuses_a_change_but_only_delays_one_that_has_beg
     assert (decision.state, decision.action, decision.needs_fresh_survey) == ("draining", None, True)
 
 
-def test_a_process_whose_pod_has_gone_is_waited_for():
-    decision = Situation(holding(pod="ns/gone")).step()
+def test_a_process_whose_pod_has_gone_costs_no_workload_and_is_waited_for_once_the_drain_has_ended():
+    node = Situation(holding(pod="ns/gone"), gpu_pod("train"))
+    decision = node.step()
+    assert (decision.state, decision.action, decision.needs_fresh_survey) == ("failed", None, True)
+    node.pods = [pod("gone")]
+    assert evicted(node.step()) == ["gone"]
+    node.pods = []
+    decision = node.step()
     assert (decision.state, decision.action, decision.needs_fresh_survey) == ("draining", None, True)
+
+
+def test_pods_that_bypass_the_scheduler_are_not_evicted_without_end():
+    node, decisions = Situation(surveyed("differs")), []
+    for number in range(5):
+        node.pods = [gpu_pod(f"p{number}")]
+        decisions.append(node.step())
+    assert [evicted(each) for each in decisions] == [["p0"], ["p1"], ["p2"], [], []]
+    assert ("nodeName" in decisions[-1].reason, node.holds) == (True, set())
+
+
+def test_a_change_that_keeps_going_back_to_the_drain_keeps_its_pauses_and_its_deadline():
+    node = Situation(surveyed("differs"), plugin())
+    node.edit({"nvidia.com/gpu.deploy.dcgm": "true"})
+    for survey in [surveyed("differs"), holding(), holding()] * 2:
+        node.survey = survey
+        assert (node.step(100).state, "labels" in node.holds) == ("draining", True)
+    assert ("timed out after 600 s" in node.step(100).reason, node.holds) == (True, set())
 
 
 @pytest.mark.parametrize(

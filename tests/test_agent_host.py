@@ -97,19 +97,17 @@ def test_the_kernel_command_line_binds_the_agent(new):
     assert (node.layouts(), node.saved(), facts(ask(node, "survey", "7g"))[0]) == (["4g.40gb@0"], None, "right")
 
 
-def test_a_broken_configmap_fails_a_new_label_by_name_and_line_and_breaks_nothing_else(new):
+def test_a_broken_configmap_is_named_and_fails_only_a_new_label_that_it_might_define(new):
     node = new("H100-80")
     become(node, "mine", texts=texts(FILE % "7g"))
-    assert node.ok("plan", "mine").out.count("Nothing to change") == 1
-    broken = texts(FILE % "7g", "version: 1\nprofiles: [")
-    assert ask(node, "survey", "mine", texts=broken)["finding"] == "right"
-    survey = ask(node, "survey", "4g", texts=broken)
-    assert (survey["finding"], survey["is_fit"], "ConfigMap gpupart/m1, p.yaml:2" in survey["reason"]) == (
-        "failed",
-        True,
-        True,
-    )
-    node.ok("apply", "4g", "--force")
+    assert "Nothing to change" in node.ok("plan", "mine").out
+    broken = texts("version: 1\nprofiles: {mine: [], all-1g: [{mig: [4g]}")
+    for name, finding in (("mine", "right"), ("4g", "differs"), ("all-1g", "failed")):
+        survey = ask(node, "survey", name, texts=broken)
+        assert (survey["finding"], survey["is_fit"]) == (finding, True)
+        assert survey["warnings"][0].startswith("ConfigMap gpupart/m0, p.yaml:2: not valid YAML")
+    assert survey["warnings"][0] in survey["reason"]
+    node.ok("apply", "all-1g", "--force")
 
 
 def test_for_a_label_the_clusters_definition_wins_and_for_apply_the_hosts(new):

@@ -9,9 +9,11 @@ from hypothesis import strategies as st
 
 from gpupart.cluster.agent.decision import Apply
 from gpupart.cluster.agent.fence import STARTUP_TAINT
+from gpupart.cluster.agent.hostlink import HostLink
 from gpupart.cluster.agent.verify import compare
 from gpupart.model.errors import Outcome
 from gpupart.model.result import Result
+from gpupart.planning.survey import Order
 from situations import Situation, evicted, gpu_pod, plugin, pod, surveyed
 
 STARTUP = {"key": STARTUP_TAINT, "effect": "NoSchedule"}
@@ -31,6 +33,36 @@ def test_retries_back_off_to_an_hour_and_a_new_label_does_not_wait():
     node.step(result=FAILED)
     node.survey = surveyed("differs", "4g")
     assert isinstance(node.step().action, Apply)
+
+
+def test_a_change_that_keeps_failing_stops_costing_workloads_and_is_still_tried_on_an_empty_node():
+    node = Situation(surveyed("differs"))
+    for number in range(3):
+        node.pods = [gpu_pod(f"p{number}")]
+        assert evicted(node.step(4000)) == [f"p{number}"]
+        node.pods = []
+        node.step()
+        node.step(result=FAILED)
+    node.pods = [gpu_pod("spared")]
+    decision = node.step(4000)
+    assert (decision.action, node.holds, "it broke.\n3 tries" in decision.reason) == (None, set(), True)
+    node.pods = []
+    assert isinstance(node.step().action, Apply)
+
+
+def test_drains_that_a_budget_holds_cost_nothing_and_are_tried_without_end():
+    node = Situation(surveyed("differs"), gpu_pod("serve"))
+    for _ in range(5):
+        assert evicted(node.step(4000)) == ["serve"]
+        assert node.step(600).state == "failed"
+
+
+@pytest.mark.parametrize(("finding", "holds"), [("reboot-required", {"cordon"}), ("right", set())])
+def test_a_host_that_cannot_be_asked_neither_gains_nor_loses_a_cordon(finding, holds):
+    node = Situation(surveyed(finding))
+    node.step()
+    node.survey = HostLink(["/no/such/gpupart"], {}).survey(Order())
+    assert ("cannot run gpupart on the host" in node.step().reason, node.holds) == (True, holds)
 
 
 def test_a_change_that_something_undoes_at_once_is_a_failure_and_not_a_loop():
@@ -100,7 +132,19 @@ def test_counts_that_happen_to_be_the_same_as_before_do_not_end_a_change_until_t
     node.survey = surveyed("right")
     assert (node.step().state, node.holds) == ("applied", {"cordon", "annotations"})
     node.pods = [plugin()]
-    assert (node.step().state, node.holds) == ("success", set())
+    assert node.step(14).state == "applied"
+    assert (node.step(1).state, node.holds) == ("success", set())
+
+
+@pytest.mark.parametrize(
+    ("offered", "services", "state"),
+    [(TWO, (), "failed"), (TWO, ("plugin.service",), "applying"), ({}, (), "applying")],
+)
+def test_a_change_is_refused_if_nothing_would_restart_the_plugin_or_show_that_it_is_stale(offered, services, state):
+    node = Situation(surveyed("differs", services=services))
+    node.offer(offered)
+    decision = node.step()
+    assert (decision.state, "clients.daemonSets" in decision.reason) == (state, state == "failed")
 
 
 @pytest.mark.parametrize(("capacity", "restarted"), [({"nvidia.com/gpu": "1"}, ["nvidia-device-plugin"]), (TWO, [])])
@@ -198,6 +242,17 @@ def test_a_pause_that_a_driver_upgrade_has_added_to_is_left_for_it_to_undo():
     node.edit({DCGM: node.node.labels[DCGM] + "_paused-for-driver-upgrade"})
     assert node.step().stands_down
     assert (node.node.labels[DCGM], node.holds) == ("paused-for-driver-upgrade", set())
+    node.edit({DCGM: "paused-for-gpupart"})  # it writes back what it first read
+    node.survey = surveyed("right")
+    node.step()
+    assert node.node.labels[DCGM] == "true"
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"), [("10m0s", 600), ("1h30m", 5400), ("90", 90), ("1.5s", 1.5), ("1s500ms", 1.5)]
+)
+def test_a_timeout_may_be_written_as_kubernetes_writes_one(text, seconds):
+    assert Situation(None, drain={"timeout": text}).settings.drain.timeout == seconds
 
 
 @pytest.mark.parametrize(
@@ -209,7 +264,7 @@ def test_a_pause_that_a_driver_upgrade_has_added_to_is_left_for_it_to_undo():
 )
 @pytest.mark.parametrize("is_on", [True, False])
 def test_the_vendors_labels_get_their_own_words_but_only_with_the_setting(key, words, is_on):
-    node, seen = Situation(None, vendorLabels=is_on), []
+    node, seen = Situation(None, plugin(), vendorLabels=is_on), []
     node.edit({"gpupart.io/profile": None, key: "7g"})
     node.offer(TWO)
     for finding in ("differs", "reboot-required", "failed", "right"):
@@ -266,7 +321,8 @@ def test_whatever_happens_the_node_ends_as_it_was_and_nothing_is_done_unguarded(
     node.survey, node.pods = surveyed("right"), [plugin()]
     node.edit(annotations={"gpupart.io/paused": None})
     node.offer(TWO)
-    assert node.step().state == "success"
+    node.step()
+    assert node.step(15).state == "success"
     assert (node.raw["spec"], node.node.labels[DCGM]) == (theirs, "true")
     assert {k: v for k, v in node.node.annotations.items() if k != "gpupart.io/status"} == {
         "karpenter.sh/do-not-disrupt": "false"

@@ -61,9 +61,7 @@ def measure(site: Site, guest: Guest) -> bool:
     mib = int(re.findall(r"VmHWM:\s+(\d+)", status)[0]) / 1024
 
     print(f"label to first write   {answer:5.2f} s   median of {ROUNDS}; at most {MAX_SECONDS:g} s")
-    print(
-        f"label to cordon        {cordon:5.2f} s   {cordon / floor:.1f} times one `gpupart plan` on the host ({floor:.2f} s)"
-    )
+    print(f"label to cordon        {cordon:5.2f} s   {cordon / floor:.1f} times `gpupart plan` ({floor:.2f} s)")
     print(f"peak resident memory   {mib:5.0f} MiB at most {MAX_MIB} MiB")
     print(f"idle for {IDLE_SECONDS} s          {writes:5} API writes, and {cpu:.2f} s of the agent's own CPU")
     return answer <= MAX_SECONDS and mib <= MAX_MIB and writes == 0

@@ -65,19 +65,24 @@ class Draft:
         self.taints = [each for each in self.taints if (each["key"], each["effect"]) != (key, "NoSchedule")]
 
     def pause(self, keys: Iterable[str]) -> None:
-        """Of these labels those that say true, and no others."""
-        for key, earlier in self._claims("labels").items():
-            # The GPU Operator pauses a label for a driver upgrade by adding its own word to whatever is there.
-            if (value := self.labels.get(key) or "").startswith(PAUSE):
-                self.labels[key] = value.removeprefix(PAUSE).lstrip("_") or earlier
+        """Of these labels those that say true, and no others.
+
+        Our word is claim enough. The GPU Operator adds its own to it for a driver upgrade, and afterwards writes
+        back what it first read, even if we have undone that since.
+        """
+        self.undo.pop("labels", None)
+        for key, value in self.node.labels.items():
+            if key.startswith("nvidia.com/gpu.deploy.") and value.startswith(PAUSE):
+                self.labels[key] = value.removeprefix(PAUSE).lstrip("_") or "true"
         if paused := {key: "true" for key in keys if self.labels.get(key) == "true"}:
             self.labels |= dict.fromkeys(paused, PAUSE)
             self.undo["labels"] = paused
 
     def switch_on(self, keys: Iterable[str]) -> None:
         """Makes these annotations say true, and puts back any others that we had switched on."""
-        for key, earlier in self._claims("annotations").items():
-            if self.annotations.get(key) == "true":
+        claims = self.undo.pop("annotations", None)
+        for key, earlier in claims.items() if isinstance(claims, dict) else ():
+            if self.annotations.get(key) == "true" and isinstance(earlier, str | None):
                 self.annotations[key] = earlier
         if changed := {key: self.annotations.get(key) for key in keys if self.annotations.get(key) != "true"}:
             self.annotations |= dict.fromkeys(changed, "true")
@@ -102,8 +107,3 @@ class Draft:
             return None
         guard = {"resourceVersion": node.raw["metadata"]["resourceVersion"]}
         return {"metadata": metadata | guard} | ({"spec": spec} if spec else {})
-
-    def _claims(self, part: str) -> dict[str, str | None]:
-        """What each was before we changed it. Taken out of the record."""
-        claims = self.undo.pop(part, None)
-        return {k: v for k, v in claims.items() if isinstance(v, str | None)} if isinstance(claims, dict) else {}

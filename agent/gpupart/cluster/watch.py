@@ -51,7 +51,8 @@ class Watch(Generic[T]):
                 for event in self._api.watch(self._path, seconds, resourceVersion=version, **self._selectors):
                     version = event["object"]["metadata"]["resourceVersion"]
                     self._take(event, on_change)
-            except ApiError as error:
+            except Exception as fault:  # a thread that ended would leave a stale copy, and no one the wiser
+                error = fault if isinstance(fault, ApiError) else ApiError(f"cannot read {self._path}: {fault!r}")
                 version = None  # a list also tells that the server is back, which a quiet watch would not
                 if error.status != _GONE:
                     self.is_current = False

@@ -100,7 +100,7 @@ def requested(session: Session, request: Request) -> Profile:
     saved = session.saved
     if saved and (saved.source, saved.name) == ("label", request.profile) and request.hash in (None, saved.hash):
         return saved.profile
-    profile = session.host.cluster_library().find(request.profile)
+    profile = session.host.cluster_library(request.profile).find(request.profile)
     if request.hash not in (None, profile.hash):
         raise BadInput(
             f"the request is for {quote(profile.name)} with hash {quote(request.hash or '')}, and this host's has "

@@ -22,6 +22,7 @@ from gpupart.model.wording import quote
 from gpupart.planning import findings
 from gpupart.planning.resolve import fault_error
 from gpupart.planning.survey import Order, Survey
+from gpupart.profiles.library import Library
 from gpupart.profiles.rules import Profile
 
 
@@ -87,6 +88,10 @@ def _wanted(session: Session, request: Request | None, environ: Mapping[str, str
         raise error.within("the label") from None
 
 
+def _systemd(session: Session) -> Systemd:
+    return Systemd(session.machine, session.settings.timeout)
+
+
 def _has_failed(session: Session) -> bool:
     verdict = session.verdict
     return session.journal.is_cut_short or bool(verdict and not verdict.outcome.is_settled)
@@ -107,7 +112,7 @@ def _look(session: Session, request: Request | None, environ: Mapping[str, str],
         inventory = Inventory()
         errors.append(error)
     held = next((each for each in candidates if findings.holds(each, inventory)), None)
-    units = Systemd(session.machine, session.settings.timeout).units(list(RIVAL_UNITS))
+    units = _systemd(session).units(list(RIVAL_UNITS))
     found = Survey(
         finding="failed" if errors else "unasked",
         reason="\n".join(map(str, errors)) or "no profile is chosen.",
@@ -118,7 +123,7 @@ def _look(session: Session, request: Request | None, environ: Mapping[str, str],
         awaits_kmm=bool(session.journal.left_to_kmm and inventory.without_driver("amd")),
         inventory=inventory,
         rivals=tuple(" ".join(each) for each in find_rivals(session.machine.files, units or {})),
-        warnings=tuple(findings.warnings(inventory)),
+        warnings=(*findings.warnings(inventory), *map(str, Library.of(session.host.mirror().texts).faults)),
         is_simulated=session.machine.simulated,
     )
     if errors or not wanted:
@@ -134,7 +139,7 @@ def _with_history(session: Session, wanted: Choice, found: Survey) -> Survey:
     is_saved = bool(saved and (saved.source, saved.name, saved.hash) == (wanted.source, profile.name, profile.hash))
     # Without a verdict no boot unit has run. That leaves a saved profile owed; `profile:` is only for boots.
     is_unfinished = _has_failed(session) or (is_saved and not session.verdict)
-    edited = session.host.cluster_library().entries.get(profile.name) if wanted.source == "label" else None
+    edited = session.host.cluster_library(profile.name).entries.get(profile.name) if wanted.source == "label" else None
     return replace(
         found,
         is_owed=is_unfinished or (wanted.source == "label" and not is_saved),
@@ -175,4 +180,5 @@ def _judge(session: Session, wanted: Choice, found: Survey) -> Survey:
         target=preview.target,
         disrupts=preview.plan.disrupts,
         blockers=clients.immovable(preview, session.settings),
+        services=tuple(_systemd(session).running(clients.services_to_stop(preview, session.settings))),
     )

@@ -41,8 +41,8 @@ class Survey:
     is_owed: bool = False
     #: The wanted profile is saved, and this boot is on record as having got it.
     is_recorded: bool = False
-    #: False while workloads should be kept off.
-    is_fit: bool = True
+    #: False while workloads should be kept off, and None if the host could not be asked.
+    is_fit: bool | None = True
     #: amdgpu is unloaded, by us, for KMM to load again.
     awaits_kmm: bool = False
     inventory: Inventory = field(default_factory=Inventory)
@@ -50,6 +50,8 @@ class Survey:
     disrupts: tuple[Disruption, ...] = ()
     #: Holders that the host cannot stop by itself.
     blockers: tuple[Holder, ...] = ()
+    #: The host's services that the change stops and starts again.
+    services: tuple[str, ...] = ()
     #: Other partition managers, each with how to switch it off.
     rivals: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()

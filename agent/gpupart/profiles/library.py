@@ -4,6 +4,7 @@ import io
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
@@ -45,7 +46,7 @@ class Library:
     def of(cls, texts: Iterable[ProfileText]) -> "Library":
         library = cls()
         for each in texts:
-            library._add(_parse(io.BytesIO(each.text.encode(errors="replace")), each.origin))
+            library._add(_parse_text(each))
         return library
 
     def find(self, name: str | None) -> Profile:
@@ -101,6 +102,15 @@ def _read(file: str) -> Iterator[tuple[str, Profile | BadInput]]:
                 yield from _parse(stream, file)
     except OSError as error:
         raise BadInput(f"cannot read {file}: {error.strerror}. Check the path and its permissions.") from None
+
+
+def _parse_text(given: ProfileText) -> Iterator[tuple[str, Profile | BadInput]]:
+    yield from _remembered(given)
+
+
+@cache  # a run asks several times, and YAML is slow
+def _remembered(given: ProfileText) -> tuple[tuple[str, Profile | BadInput], ...]:
+    return tuple(_parse(io.BytesIO(given.text.encode(errors="replace")), given.origin))
 
 
 def _parse(stream: BinaryIO, origin: str) -> Iterator[tuple[str, Profile | BadInput]]:

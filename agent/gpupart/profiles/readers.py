@@ -62,8 +62,11 @@ def word(literal: Any) -> Reader:
 
 
 def parse_duration(text: str) -> float:
-    found = re.fullmatch(r"(\d{1,6}(?:\.\d{1,6})?)\s*(ms|s|m|h)?", text.strip().lower(), re.ASCII)
-    seconds = float(found[1]) * {"ms": 0.001, "m": 60, "h": 3600}.get(found[2], 1) if found else 0
+    """Bare seconds, or as Kubernetes writes one: 90s, 1h30m, 10m0s."""
+    number, spelt = r"(\d{1,6}(?:\.\d{1,6})?)\s*", text.strip().lower()
+    is_time = re.fullmatch(rf"{number}|({number}(ms|s|m|h)){{1,4}}", spelt, re.ASCII)
+    parts = re.findall(rf"{number}(ms|s|m|h)?", spelt) if is_time else []
+    seconds = sum(float(amount) * {"ms": 0.001, "m": 60, "h": 3600}.get(unit, 1) for amount, unit in parts)
     if not 0 < seconds <= 86400:
         raise BadInput(f"{quote(text)} is not a time above zero and up to 24h. Write it like 90s or 5m.")
     return seconds

@@ -17,9 +17,17 @@ from nodes import gpupart
 UNIT = "/etc/systemd/system/gpupart-boot.service"
 
 
-def test_the_plain_manifests_are_the_charts(api):
+def test_the_plain_manifests_are_the_charts_and_the_api_server_takes_them(api):
     rendered = api.helm("template", "gpupart", CHART, "--namespace", "gpupart").stdout
     assert rendered == (REPO / "daemonset/gpupart.yaml").read_text(), "run `make manifests`"
+    api.call("POST", "/api/v1/namespaces", {"metadata": {"name": "gpupart"}})
+    for each in yaml.safe_load_all(rendered):
+        group = "/api/v1" if each["apiVersion"] == "v1" else f"/apis/{each['apiVersion']}"
+        place = f"/namespaces/{each['metadata']['namespace']}" if "namespace" in each["metadata"] else ""
+        plural = f"{each['kind'].lower()}s".replace("ys", "ies")
+        assert (
+            api.call("POST", f"{group}{place}/{plural}?dryRun=All&fieldValidation=Strict", each)["kind"] == each["kind"]
+        )
 
 
 @pytest.mark.parametrize(

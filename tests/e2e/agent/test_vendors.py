@@ -111,7 +111,11 @@ def test_under_kmm_the_node_is_never_cordoned_and_kmm_reloads_the_driver_for_a_m
         cluster.host.boot()
         cluster.wait(lambda: len(cluster.get()["spec"].get("taints", ())) == 1, "the cordon of sync")
         cluster.plane.call("DELETE", f"{KMM}/nodemodulesconfigs/{cluster.name}")  # KMM notices a reboot
+        # As in a driver upgrade, which waits for the driver in its turn.
+        cluster.set_labels({"operator.amd.com/gpu-driver-upgrade-state": "Reboot-In-Progress"})
         cluster.kubelet.start()
+        cluster.wait(lambda: cluster.gpus.world.modules, "KMM to load the driver")
+        cluster.set_labels({"operator.amd.com/gpu-driver-upgrade-state": "Upgrade-Complete"})
         cluster.reaches("success")
         assert (cluster.offers(), cluster.holds()) == ({"amd.com/qpx_nps4": 8}, set())
 

@@ -1,5 +1,6 @@
 """What the agent decides from, what it remembers, and what it decides."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -7,6 +8,7 @@ from gpupart.cluster.agent import neighbours
 from gpupart.cluster.agent.fence import Fence
 from gpupart.cluster.agent.pods import Pod
 from gpupart.cluster.agent.settings import AgentSettings
+from gpupart.cluster.agent.verify import Comparison, compare
 from gpupart.cluster.agent.wish import Wish
 from gpupart.cluster.draft import Cordon, Taint
 from gpupart.cluster.node import Node
@@ -30,10 +32,19 @@ class Attempt:
     #: Stands for the boot and the wish.
     key: str = ""
     phase: Phase | None = None
+    #: When the phase began, and when the change did.
     since: float = 0.0
+    began: float = 0.0
     #: The DaemonSets whose pods were ready before we stopped them.
     clients: tuple[str, ...] = ()
+    #: The workloads that we have set out to evict, and in how many goes they turned up.
+    evicting: tuple[str, ...] = ()
+    waves: int = 0
+    #: Allocatable has had the expected counts since before the change.
+    is_blind: bool = False
     failures: int = 0
+    #: Those that cost a workload.
+    costly_failures: int = 0
     failure: str = ""
     retry_at: float = 0.0
 
@@ -48,10 +59,14 @@ class Attempt:
     def is_changing(self) -> bool:
         return self.phase not in (None, "verify", "unverified")
 
-    def entering(self, phase: Phase | None, now: float) -> "Attempt":
-        if phase is None:
-            return replace(self, phase=None, since=0.0, clients=())
+    def entering(self, phase: Phase, now: float) -> "Attempt":
         return self if phase == self.phase else replace(self, phase=phase, since=now)
+
+    def ended(self) -> "Attempt":
+        return replace(self, phase=None, since=0.0, began=0.0, clients=(), evicting=(), waves=0, is_blind=False)
+
+    def absent_clients(self, pods: Iterable[Pod]) -> list[str]:
+        return sorted(set(self.clients) - {pod.daemon_set for pod in pods if pod.is_ready and not pod.is_leaving})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +87,9 @@ class Facts:
     def rivals(self) -> tuple[str, ...]:
         """The host sees a rival's pod as a process too, which need not be said again."""
         return tuple(neighbours.rivals(self.pods)) or self.survey.rivals
+
+    def compare(self, side: Literal["allocatable", "capacity"] = "allocatable") -> Comparison:
+        return compare(self.survey, self.settings.verify, self.wish.expected, self.node.status.get(side) or {})
 
 
 @dataclass(frozen=True)

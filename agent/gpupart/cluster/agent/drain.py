@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from gpupart.cluster.agent import neighbours
+from gpupart.cluster.agent.fence import TAINT, Fence
 from gpupart.cluster.agent.pods import Pod
 from gpupart.cluster.agent.settings import ClientPolicy, DrainPolicy
-from gpupart.cluster.draft import Taint
 from gpupart.model.holder import in_use_by
 from gpupart.planning.survey import Survey
 
@@ -23,13 +23,13 @@ class Drain:
     lingering: tuple[str, ...]
 
 
-def drain_for(survey: Survey, pods: Iterable[Pod], policy: DrainPolicy, known: ClientPolicy, taint: Taint) -> Drain:
+def drain_for(survey: Survey, pods: Iterable[Pod], policy: DrainPolicy, known: ClientPolicy, fence: Fence) -> Drain:
     live = sorted((pod for pod in pods if not pod.is_finished), key=str)
     disrupted = {gpu.vendor for each in survey.disrupts if (gpu := survey.inventory.at(each.gpu))}
-    holding = {holder.pod for holder in survey.blockers}
+    holding, taint = {holder.pod for holder in survey.blockers}, fence.taint or TAINT
 
     def has_to_leave(pod: Pod) -> bool:
-        is_ordinary = pod.owner_kind not in ("DaemonSet", "Node")
+        is_ordinary = pod.owner_kind not in ("DaemonSet", "Node") and fence.keeps_off(pod.tolerations)
         is_swept_up = policy.evict == "all" and bool(disrupted) and is_ordinary
         return is_swept_up or bool(pod.vendors & disrupted) or not holding.isdisjoint((str(pod), pod.uid))
 
@@ -39,7 +39,7 @@ def drain_for(survey: Survey, pods: Iterable[Pod], policy: DrainPolicy, known: C
     waits = {str(pod): why for pod in staying if (why := _why_wait(pod, policy))}
     refusals = [
         *in_use_by(survey.inventory, [holder for holder in survey.blockers if not holder.pod]),
-        *(f"pod {pod} {why}" for pod in staying if str(pod) not in waits and (why := _why_not(pod, policy))),
+        *(f"pod {pod} {why}" for pod in staying if str(pod) not in waits and (why := _why_not(pod, policy, fence))),
         *(
             f"pod {pod} is a GPU client that tolerates the taint {taint.key}, so it cannot be kept off. "
             "Narrow its tolerations."
@@ -67,13 +67,17 @@ def _why_wait(pod: Pod, policy: DrainPolicy) -> str:
     return ""
 
 
-def _why_not(pod: Pod, policy: DrainPolicy) -> str:
+def _why_not(pod: Pod, policy: DrainPolicy, fence: Fence) -> str:
     if pod.owner_kind == "Node":
         return "is a static pod, which cannot be evicted. Take its manifest off the node."
     if pod.daemon_set:
         return (
             f"uses the GPUs and belongs to the DaemonSet {pod.daemon_set}, which a drain skips. "
             "Add that to `clients.daemonSets`, to have it stopped and started again."
+        )
+    if pod.is_replaceable and not fence.keeps_off(pod.tolerations):
+        return (
+            "tolerates the cordon and the taint, so its replacement could come straight back. Narrow its tolerations."
         )
     if not pod.is_replaceable and not policy.delete_unmanaged:
         return "has no controller to replace it. Delete it, or set `drain.deleteUnmanaged`."

@@ -1,7 +1,7 @@
 """What keeps pods off a node. KMM unloads its driver from a node with any taint that its Module does not tolerate,
 the cordon's included, and loads none there."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from gpupart.cluster.api import Json
@@ -34,6 +34,10 @@ class Fence:
                 taint = next((each for each in (TAINT, _AMD_TAINT) if each.is_tolerated(tolerations)), None)
                 return cls(_CORDON.is_tolerated(tolerations), taint, f"{metadata['namespace']}/{metadata['name']}")
         return cls()
+
+    def keeps_off(self, tolerations: Sequence[Json]) -> bool:
+        taints = (self.taint or TAINT, _CORDON if self.can_cordon else None)
+        return not all(each.is_tolerated(tolerations) for each in taints if each)
 
     @property
     def refusals(self) -> tuple[str, ...]:

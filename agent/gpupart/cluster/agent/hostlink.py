@@ -30,7 +30,7 @@ class HostLink:
             warnings = self.prepare()
             survey = self._ask("survey", order, Survey)
         except GpupartError as error:
-            return Survey(finding="failed", reason=str(error))
+            return Survey(finding="failed", reason=str(error), is_fit=None)
         return replace(survey, warnings=(*survey.warnings, *warnings))
 
     def apply(self, order: Order) -> Result:

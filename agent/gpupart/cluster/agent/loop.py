@@ -8,6 +8,7 @@ from dataclasses import replace
 from queue import Empty, SimpleQueue
 
 from gpupart.cluster.agent import hostlink, neighbours, publish
+from gpupart.cluster.agent.changing import POLL_SECONDS
 from gpupart.cluster.agent.decision import Apply, Attempt, Decision, Evict, Facts
 from gpupart.cluster.agent.evictions import evict
 from gpupart.cluster.agent.fence import KMM_API, Fence
@@ -15,7 +16,7 @@ from gpupart.cluster.agent.hostlink import HostLink
 from gpupart.cluster.agent.monitor import Monitor
 from gpupart.cluster.agent.pods import Pod
 from gpupart.cluster.agent.publish import Event
-from gpupart.cluster.agent.sequence import POLL_SECONDS, decide
+from gpupart.cluster.agent.sequence import decide
 from gpupart.cluster.agent.settings import AgentSettings
 from gpupart.cluster.agent.view import View
 from gpupart.cluster.agent.wish import wish_of
@@ -122,6 +123,9 @@ class Agent:
 
     def _survey_if_due(self, node: Node) -> bool:
         if neighbours.is_driver_going(node):
+            if time.monotonic() < self._survey_due and not self._order:
+                return True
+            self._update_fence(node)  # the upgrade may be waiting for KMM, and KMM for a cordon of ours
             self._survey = Survey(finding="skipped", reason=_UPGRADE, boot_id=self._survey.boot_id or node.boot_id)
             self._order, self._result, self._survey_due = None, None, time.monotonic() + self._settings.interval
             return True
@@ -136,9 +140,7 @@ class Agent:
         return True
 
     def _look(self, node: Node) -> None:
-        seen = self._survey.inventory.devices
-        if not seen or any(each.vendor == "amd" for each in seen):
-            self._fence = self._find_fence(node)
+        self._update_fence(node)
         self._order = self._order_for(node)
         survey = self._host.survey(self._order)
         self._survey = replace(survey, boot_id=survey.boot_id or node.boot_id)
@@ -149,13 +151,16 @@ class Agent:
         )
         self._have_kmm_load(node)
 
-    def _find_fence(self, node: Node) -> Fence:
+    def _update_fence(self, node: Node) -> None:
+        seen = self._survey.inventory.devices
+        if seen and not any(each.vendor == "amd" for each in seen):
+            return
         try:
-            return Fence.on(node, self._api.items(f"{KMM_API}/modules"))
+            self._fence = Fence.on(node, self._api.items(f"{KMM_API}/modules"))
         except ApiError as error:
             if error.status != 404:  # which is a cluster without KMM
                 raise
-            return Fence()
+            self._fence = Fence()
 
     def _have_kmm_load(self, node: Node) -> None:
         """KMM takes its driver for loaded until its record of the node is deleted.

@@ -58,6 +58,10 @@ class Pod:
         )
 
     @property
+    def short_uid(self) -> str:
+        return self.uid[-8:]
+
+    @property
     def daemon_set(self) -> str:
         """NAMESPACE/NAME, if it belongs to one."""
         return f"{self.namespace}/{self.owner_name}" if self.owner_kind == "DaemonSet" else ""

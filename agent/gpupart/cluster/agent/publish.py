@@ -7,7 +7,6 @@ from gpupart.cluster.agent import wish
 from gpupart.cluster.agent.decision import ATTEMPT, Attempt, Decision, Facts, Holds
 from gpupart.cluster.agent.fence import STARTUP_TAINT
 from gpupart.cluster.agent.neighbours import OPERAND_LABELS
-from gpupart.cluster.agent.sequence import absent_clients
 from gpupart.cluster.api import Json
 from gpupart.cluster.draft import Draft
 from gpupart.cluster.node import STATUS, Node
@@ -127,7 +126,7 @@ def _details(facts: Facts, decision: Decision, draft: Draft) -> Json:
         "NodeTainted": "taint" in draft.undo,
         "DrainCompleted": is_right or attempt.phase in ("stop", "apply", "reload"),
         "ProfileApplied": is_right,
-        "OperatorReady": is_right and "labels" not in draft.undo and not absent_clients(attempt, facts.pods),
+        "OperatorReady": is_right and "labels" not in draft.undo and not attempt.absent_clients(facts.pods),
         "Verified": decision.state == "success",
     }
     return {

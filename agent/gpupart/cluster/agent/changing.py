@@ -1,0 +1,128 @@
+"""Decisions for hardware that differs: refuse, drain, stop the clients, apply."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gpupart.cluster.agent import neighbours
+from gpupart.cluster.agent.decision import Apply, Attempt, Decision, Evict, Facts, Holds
+from gpupart.cluster.agent.drain import Drain, drain_for
+from gpupart.cluster.agent.endings import give_up, listing, rest, wait_to_retry
+from gpupart.cluster.agent.pods import Pod
+from gpupart.cluster.agent.verify import Comparison
+from gpupart.cluster.node import PAUSED, UNDO
+from gpupart.model.errors import Impossible
+from gpupart.model.wording import quote
+
+#: As kubectl drain does.
+POLL_SECONDS = 5.0
+#: Tries that evict workloads and then fail, before the agent stops paying that price.
+MAX_COSTLY_FAILURES = 3
+#: The scheduler may bind a pod just after the cordon, but not again and again.
+_MAX_WAVES = 3
+
+
+def change(facts: Facts, attempt: Attempt) -> Decision:
+    survey, settings = facts.survey, facts.settings
+    drain = drain_for(survey, facts.pods, facts.wish.drain, settings.clients, facts.fence)
+    if drain.workloads and not (survey.is_owed or settings.evict_for_drift):
+        heading = f"{survey.reason} They have drifted, and mending that would evict pods. "
+        reason = listing(f"{heading}Drain the node, or set `evictForDrift`.", [f"pod {pod}" for pod in drain.workloads])
+        return replace(rest(facts, "pending", reason, attempt), is_drifted=True)
+    try:
+        comparison = facts.compare() if survey.target.is_complete else Comparison()
+    except Impossible as error:
+        return rest(facts, "failed", str(error), attempt)
+    # The node already offers the counts that it will, so they cannot tell when the plugin has caught up.
+    is_blind = bool(comparison.expected) and comparison.is_met
+    if not attempt.is_changing or facts.fence.refusals:
+        if decision := _reason_not_to_begin(facts, attempt, drain, is_blind):
+            return decision
+        decision = _next_step(facts, replace(attempt, began=facts.now, is_blind=is_blind), drain)
+        return replace(decision, expected=comparison.expected, needs_fresh_survey=True)
+    return replace(_next_step(facts, replace(attempt, is_blind=is_blind), drain), expected=comparison.expected)
+
+
+def await_kmm(facts: Facts, attempt: Attempt) -> Decision:
+    return _wait(facts, attempt.entering("reload", facts.now), "waiting for KMM to load amdgpu in its new mode", ())
+
+
+def _reason_not_to_begin(facts: Facts, attempt: Attempt, drain: Drain, is_blind: bool) -> Decision | None:
+    if drain.workloads and attempt.costly_failures >= MAX_COSTLY_FAILURES:
+        reason = (
+            f"{attempt.failure}\n{attempt.costly_failures} tries have evicted pods in vain, so the next waits until "
+            f"none is in the way. To have one now, set the annotation {PAUSED} and remove it."
+        )
+        return rest(facts, "failed", reason, attempt)
+    if facts.now < attempt.retry_at:
+        return wait_to_retry(facts, attempt)
+    refusals = [*facts.fence.refusals, *drain.refusals, *drain.lingering]
+    if is_blind and not drain.clients and not facts.survey.services:
+        refusals.append(
+            "no known device plugin runs here, and unless it is restarted it would go on offering the old devices. "
+            "Add its DaemonSet to `clients.daemonSets`; or, if a hook restarts it, set `verify.devicePlugin` to false."
+        )
+    if not refusals:
+        return None
+    decision = rest(facts, "failed", listing("the change cannot begin.", refusals), attempt)
+    return replace(decision, needs_fresh_survey=bool(drain.lingering))
+
+
+def _next_step(facts: Facts, attempt: Attempt, drain: Drain) -> Decision:
+    survey = facts.survey
+    if drain.workloads or drain.refusals:
+        # Only a new survey can tell that a process on the host has gone.
+        is_held_on_host = any(not holder.pod for holder in survey.blockers)
+        return replace(_drain(facts, attempt.entering("drain", facts.now), drain), needs_fresh_survey=is_held_on_host)
+    ready = (pod.daemon_set for pod in drain.clients if pod.daemon_set and pod.is_ready)
+    attempt = replace(attempt, clients=tuple(sorted({*attempt.clients, *ready})))
+    if drain.clients or drain.lingering:
+        running = tuple(pod for pod in drain.clients if not pod.is_leaving and not neighbours.is_paused_by_label(pod))
+        waiting = _awaited(facts, drain.clients) or drain.lingering
+        decision = _wait(facts, attempt.entering("stop", facts.now), "stopping the GPU clients", waiting, running)
+        return replace(decision, needs_fresh_survey=not drain.clients)
+    attempt = attempt.entering("apply", facts.now)
+    reason = f"applying {quote(survey.wanted.name if survey.wanted else '')}."
+    return Decision(
+        "applying", reason, attempt, _holds(facts, attempt), Apply(survey.disrupts), needs_fresh_survey=True
+    )
+
+
+def _drain(facts: Facts, attempt: Attempt, drain: Drain) -> Decision:
+    if blocked := (*drain.refusals, *drain.waits):
+        return _wait(facts, attempt, "draining the node", blocked)
+    staying = tuple(pod for pod in drain.workloads if not pod.is_leaving)
+    if new := [pod for pod in staying if pod.short_uid not in attempt.evicting]:
+        if attempt.waves >= _MAX_WAVES:
+            heading = "pods keep arriving although the node is closed. Take `nodeName` out of their template."
+            return give_up(facts, attempt, listing(heading, [f"pod {pod}" for pod in new]))
+        attempt = replace(
+            attempt, evicting=(*attempt.evicting, *(pod.short_uid for pod in new)), waves=attempt.waves + 1
+        )
+    return _wait(facts, attempt, "draining the node", _awaited(facts, drain.workloads), staying)
+
+
+def _awaited(facts: Facts, pods: Sequence[Pod]) -> Sequence[str]:
+    refused = [f"pod {pod} cannot be evicted: {facts.refused[pod.uid]}" for pod in pods if pod.uid in facts.refused]
+    return refused or [f"pod {pod} has yet to end." for pod in pods]
+
+
+def _holds(facts: Facts, attempt: Attempt) -> Holds:
+    # Operands stay paused once they are, even if a pod that has just arrived sends us back to draining.
+    pauses = attempt.phase != "drain" or "labels" in facts.node.document(UNDO)
+    return Holds("on" if facts.fence.can_cordon else "off", facts.fence.taint, pauses, shields=True)
+
+
+def _wait(facts: Facts, attempt: Attempt, what: str, waiting: Sequence[str], evict: tuple[Pod, ...] = ()) -> Decision:
+    is_drain = attempt.phase == "drain"
+    timeout = facts.wish.drain.timeout if is_drain else facts.settings.clients.timeout
+    deadline = (attempt.began if is_drain else attempt.since) + timeout
+    if facts.now >= deadline:
+        return give_up(facts, attempt, listing(f"{what} timed out after {timeout:g} s.", waiting))
+    return Decision(
+        "deferred" if attempt.phase == "reload" else "draining",
+        listing(f"{what}.", waiting),
+        attempt,
+        _holds(facts, attempt),
+        Evict(evict, all_or_none=is_drain) if evict else None,
+        wake_at=min(deadline, facts.now + POLL_SECONDS),
+    )
