@@ -18,7 +18,13 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True, scope="session")
 def _warm_start():
     """Does once what every forked run would otherwise do again."""
-    for name in ("pynvml", "gpupart.profiles.native", "gpupart.sim.machine", "gpupart.host.doctor"):
+    for name in (
+        "pynvml",
+        "gpupart.profiles.native",
+        "gpupart.sim.machine",
+        "gpupart.host.doctor",
+        "gpupart.host.survey",
+    ):
         importlib.import_module(name)
     for record in (Saved, Journal, Result):
         State(Path(__file__).with_name("state-format-1")).read(record)

@@ -222,11 +222,12 @@ def test_a_survey_waits_for_a_change_that_is_under_way_and_starts_no_second_stuc
         (["--settings", "{intervall: 1m}"], "Did you mean 'interval'"),
         (["--settings", "{verify: {replicas: 0}}"], "at least 1"),
         (["--settings", "{configMaps: [../x]}"], "does not name a ConfigMap"),
+        ([], "or set KUBECONFIG"),
         (["--node", "a,b=c"], "not a Kubernetes name"),
         (["--host-root", "/no/such"], "is not a folder"),
         (["--host-root", "."], "Use the image"),
     ],
 )
 def test_an_agent_with_bad_options_says_what_is_wrong_and_does_not_start(new, words, cause):
-    ran = new("H100-80").run("agent", "--node", "n", *words)
+    ran = new("H100-80").run("agent", "--node", "n", *words, env={"KUBECONFIG": "/no/such"})
     assert (ran.code, cause in ran.err) == (2, True), ran.err

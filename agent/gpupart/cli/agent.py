@@ -53,7 +53,7 @@ def agent(
     from gpupart.cluster.agent.monitor import Monitor
     from gpupart.cluster.agent.settings import parse_agent_settings
     from gpupart.cluster.agent.view import View
-    from gpupart.cluster.api import Api
+    from gpupart.cluster.api import Api, ApiError
 
     def log(text: str) -> None:
         echo(plain(text), err=True)
@@ -65,7 +65,10 @@ def agent(
         parsed = parse_agent_settings(settings)
         pod_host = PodHost.open(host_root, prefix, units, host_settings) if host_root is not None else None
         api, monitor = Api(), Monitor()
+        api.load_credential()
         monitor.serve(port)
+    except ApiError as error:
+        sys.exit(Output().fail(BadInput(f"{error}. Give the pod its service account's token, or set KUBECONFIG.")))
     except GpupartError as error:
         sys.exit(Output().fail(error))
 

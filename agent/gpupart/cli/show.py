@@ -87,8 +87,12 @@ def _cluster_status(out: Output, context: str | None) -> int:
         nodes = overview(Api(context=context))
     except ApiError as error:
         raise GpupartError(f"{error}. Check that `kubectl get nodes` works; KUBECONFIG names the file.") from None
-    rows = [(each.node, each.wanted, each.applied, each.state, " ".join(each.reason.split())) for each in nodes]
-    _table(out, ("NODE", "WANTED", "APPLIED", "STATE", "REASON"), [tuple(cell or "-" for cell in row) for row in rows])
+    rows: list[tuple[str, ...]] = []
+    for each in nodes:
+        first, *more = each.reason.split("\n")
+        rows.append(tuple(cell or "-" for cell in (each.node, each.wanted, each.applied, each.state, first)))
+        rows += (("", "", "", "", line) for line in more)
+    _table(out, ("NODE", "WANTED", "APPLIED", "STATE", "REASON"), rows)
     return out.document(0, nodes=nodes)
 
 

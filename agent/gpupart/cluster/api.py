@@ -34,6 +34,10 @@ class Api:
         #: The seconds that all further calls may take together.
         self.budget = budget
 
+    def load_credential(self) -> None:
+        """Now, and not at the first call."""
+        self._client  # noqa: B018
+
     def own_user(self) -> str:
         review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
         answer = self.call("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", review)
