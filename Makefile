@@ -6,7 +6,7 @@ HELM ?= $(firstword $(wildcard build/lab/tools/bin/helm) helm)
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: demo test lint format check-install bundle image manifests lab e2e bench clean
+.PHONY: demo test lint format check-install bundle image manifests lab spec e2e bench clean
 
 demo: $(VENV)/.installed
 	$(BIN)/gpupart demo
@@ -38,6 +38,9 @@ manifests:
 
 lab:
 	hack/lab/install build/lab
+
+spec: $(VENV)/.installed
+	PATH="$(abspath $(BIN)):$$PATH" bats spec
 
 e2e: $(VENV)/.test-tools lab bundle
 	hack/lab/run $(BIN)/pytest tests/e2e $(ARGS)

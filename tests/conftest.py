@@ -20,7 +20,7 @@ def _warm_start():
     """Does once what every forked run would otherwise do again."""
     for name in (
         "pynvml",
-        "gpupart.profiles.native",
+        "gpupart.profiles.formats",
         "gpupart.sim.machine",
         "gpupart.host.doctor",
         "gpupart.host.survey",

@@ -120,7 +120,8 @@ def test_profiles_lists_names_that_apply_takes_with_the_hash_that_it_reports(new
 def test_the_offline_machine_is_what_the_backends_read_from_the_simulated_one(new, key):
     def described(inventory):
         return [
-            {k: v for k, v in gpu.items() if k not in ("uuid", "hive", "memory_fixed")} for gpu in inventory["gpus"]
+            {k: v for k, v in gpu.items() if k not in ("uuid", "subsystem", "hive", "memory_fixed")}
+            for gpu in inventory["gpus"]
         ]
 
     observed = new(f"{key}:2").ok("status", "-o", "json").json["inventory"]
@@ -199,3 +200,15 @@ def test_a_boot_loads_no_library_that_it_does_not_use(new):
     assert json.loads(ran.stdout)["outcome"] == "applied"
     assert "click" in loaded
     assert not loaded & {"kubernetes", "rich", "yaml"}
+
+
+def test_bash_completes_commands_and_profile_names_without_opening_a_driver(new):
+    node = new("H100-80")
+    node.define("inference", "mig: [7g]")
+    script = gpupart("completion", "bash").out
+    script += '\nCOMP_WORDS=(gpupart "$@"); COMP_CWORD=$#; _gpupart_completion gpupart; echo "${COMPREPLY[@]}"'
+    env = os.environ | {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
+    for words, offered in ((["conv"], "convert"), (["apply", "--sim", node.folder, "in"], "inference")):
+        done = subprocess.run(["bash", "-c", script, "bash", *words], capture_output=True, text=True, env=env)
+        assert done.stdout == f"{offered}\n"
+    assert node.store.calls() == []

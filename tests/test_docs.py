@@ -4,6 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
+import click
 import pytest
 import yaml
 
@@ -73,6 +74,21 @@ def test_the_example_profiles_fit():
 def test_every_command_model_and_quirk_is_documented(page, names):
     text = (ROOT / f"docs/{page}.md").read_text()
     assert [name for name in names if f"`{name}" not in text] == []
+
+
+def test_every_command_has_an_example_in_its_help_that_it_would_accept():
+    def leaves(group, path=()):
+        for name, command in group.commands.items():
+            if not command.hidden:
+                yield from (
+                    leaves(command, (*path, name)) if hasattr(command, "commands") else [((*path, name), command)]
+                )
+
+    for path, command in leaves(main):
+        examples = re.findall(rf"(?m)^ .*\bgpupart {' '.join(path)}\b([^|&>)\n]*)", command.help.partition("\b")[2])
+        assert examples, path
+        for example in examples:
+            command.make_context(path[-1], shlex.split(example), click.Context(main))
 
 
 def test_links_lead_somewhere():

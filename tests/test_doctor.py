@@ -1,6 +1,6 @@
 import pytest
 
-from gpupart.host.settings import KUBELET_UNITS
+from gpupart.model.services import KUBELET_UNITS
 from gpupart.sim.world import Process, Service
 
 BOOT = "gpupart-boot.service"

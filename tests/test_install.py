@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 from gpupart.host import install
-from gpupart.host.settings import KUBELET_UNITS, Settings
+from gpupart.host.settings import Settings
 from gpupart.host.tree import Tree
 from gpupart.host.units import Options
+from gpupart.model.services import KUBELET_UNITS
 from nodes import gpupart
 
 UNITS = "etc/systemd/system"

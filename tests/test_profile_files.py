@@ -1,7 +1,9 @@
 import codecs
 import json
+import textwrap
 
 import pytest
+import yaml
 
 from gpupart.model.errors import BadInput
 from gpupart.profiles.library import Library
@@ -24,6 +26,13 @@ INFERENCE = [
     {"except": ["6"], "mig": ["3g.40gb", "2g.20gb", "1g.10gb", "1g.10gb"]},
     {"gpus": ["7", "0000:10:00.0"], "mig": "off"},
 ]
+
+CONFIG_MAP = {
+    "apiVersion": "v1",
+    "kind": "ConfigMap",
+    "metadata": {"annotations": {"kubectl.kubernetes.io/last-applied-configuration": '{"profiles": 1}'}, "uid": "1"},
+    "data": {"clients.yaml": "systemd-services: [a]", "config.yaml": EXAMPLE},
+}
 
 
 @pytest.fixture
@@ -70,8 +79,36 @@ def test_rules_come_back_from_their_saved_form(load):
         EXAMPLE.replace("[3g.40gb, 2g.20gb, 1g.10gb, 1g.10gb]", "3G.40GB, 2g.20gb,1g.10gb,1g.10gb"),
         json.dumps({"version": 1, "profiles": {"inference": INFERENCE}}),
         json.dumps({"version": 1, "profiles": {"inference": INFERENCE}}, indent="\t"),
+        EXAMPLE.encode("utf-16-le"),
+        EXAMPLE.replace("version: 1", "Version: 1.0")
+        .replace("gpus", "GPUs")
+        .replace("mig:", "MIG:")
+        .replace("all\n", "All\n"),
+        EXAMPLE.replace("\n", " \t\n").replace(": ", " :\u00a0").replace("[6]", "[ '6 ' ]"),
+        EXAMPLE.replace("[3g.40gb, 2g.20gb, 1g.10gb, 1g.10gb]", "['3g.40gb, 2g.20gb,1g.10gb,1g.10gb']"),
+        "\ufeff" + one("{mig: 7g}") + "\ufeff---\n" + EXAMPLE,
+        "kind: Namespace\n---\n" + yaml.dump(CONFIG_MAP),
+        json.dumps(
+            {"kind": "List", "items": [{"kind": "ConfigMap", "data": {"ca.crt": "-----"}}, CONFIG_MAP]}, indent=4
+        ),
     ],
-    ids=["bom", "utf-16", "crlf", "documents", "other-spellings", "one-string", "json", "json-with-tabs"],
+    ids=[
+        "bom",
+        "utf-16",
+        "crlf",
+        "documents",
+        "other-spellings",
+        "one-string",
+        "json",
+        "json-with-tabs",
+        "utf-16-without-bom",
+        "case",
+        "spaces",
+        "one-string-in-a-list",
+        "joined-files",
+        "manifests",
+        "kubectl-list",
+    ],
 )
 def test_how_a_file_was_saved_does_not_change_a_profile(load, content):
     assert body(load(content).find("inference")) == INFERENCE
@@ -116,6 +153,25 @@ def test_a_rule_is_brought_to_one_spelling(load, rule, parsed):
         ("[" * 5000, "nests too deeply"),
         ("&a [*a]", "nests too deeply"),
         ("a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}]\n" for n in range(30)), "aliases"),
+        (one("{mig: 7g, MIG: 1g}"), "0.yaml:4: 'MIG' appears twice"),
+        ("version: 1\nprofils: {}", r"0.yaml:2: a profile file has no key 'profils'. Did you mean 'profiles'\?"),
+        ("a: b", "needs `profiles`, `mig-configs` or `gpu-config-profiles`"),
+        ("kind: Secret", "no ConfigMap with"),
+        (
+            "kind: ConfigMap\ndata:\n  p.yaml: |\n" + textwrap.indent(one("{gpu: 0}"), "    "),
+            "0.yaml:7: a rule has no key",
+        ),
+        (json.dumps(CONFIG_MAP | {"data": {"a.yaml": one("{gpu: 0}")}}), "0.yaml:1, in a.yaml:4: a rule has no key"),
+        ("version: 1\nprofiles:\n\tp: []", "0.yaml:3: .* Indent with spaces"),
+        ("```yaml\n" + EXAMPLE, "0.yaml:1: .* Remove this line"),
+        (one("{gpus: 128, mig: 7g}"), "from 0 to 127"),
+        (one("{mig: [" + "1g," * 65 + "]}"), "65 instances"),
+        (one("&r {mig: 7g}") + "    - *r\n" * 256, "257 rules"),
+        ("version: 1\nprofiles:\n" + "".join(f"  p{n}: []\n" for n in range(1001)), "1001 profiles"),
+        ("---\n".join([one("{mig: 7g}")] * 65), "64 sets of profiles"),
+        ("[" * 33 + "]" * 33, "more than 32 levels"),
+        ("[" + "1," * 300_000 + "]", "over 100,000 values"),
+        (f"[&a {'x' * 500_000}" + ", *a" * 100 + "]", "over 100,000 values"),
         ("#" * (2 << 20), "larger than 1 MiB"),
     ],
     ids=lambda value: str(value)[-30:],
@@ -129,6 +185,19 @@ def test_an_invalid_profile_leaves_its_neighbours_usable(load):
     library = load(EXAMPLE + "  broken:\n    - mig: [9x]\n")
     assert body(library.find("inference")) == INFERENCE
     assert len(library.errors) == 1
+
+
+def test_a_name_that_is_defined_twice_or_has_several_faults_harms_no_other(load):
+    library = load(EXAMPLE + "  small: [{mig: 7g}]\n  broken:\n    - mig: [9x]\n    - mig: 7g\n    - gpus: x\n")
+    assert [each.name for each in library.profiles] == ["inference"]
+    lines = "\n".join(map(str, library.errors)).splitlines()
+    assert [line.split(":")[1] for line in lines] == ["12", "14", "16"]
+    assert "'small' appears twice" in lines[0]
+
+
+@pytest.mark.parametrize("name", ["7", "1.10", "010", "0x10", "1e3", "true", "null", "2026-01-01"])
+def test_a_name_that_yaml_would_take_for_something_else_stays_as_it_is_written(load, name):
+    assert list(load(one("{mig: 7g}").replace("p:", f"{name}:")).entries) == [name]
 
 
 def test_a_name_in_a_file_wins_over_the_built_in_one(load):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from gpupart.host.settings import KUBELET_UNITS
+from gpupart.model.services import KUBELET_UNITS
 from lab import installed, wait_until
 
 

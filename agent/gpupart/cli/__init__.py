@@ -3,7 +3,7 @@
 import click
 
 from gpupart import __version__
-from gpupart.cli import agent, change, check, doctor, install, show, simulate, sync
+from gpupart.cli import agent, change, check, completion, doctor, install, show, simulate, sync, translate
 from gpupart.cli.options import sim_option
 
 __all__ = ["main"]
@@ -22,6 +22,8 @@ Exit codes:
 @click.group(context_settings={"help_option_names": ["-h", "--help"]}, epilog=_EXIT_CODES)
 @click.version_option(__version__, prog_name="gpupart")
 @sim_option
+# mig-parted's, which scripts pass. Every step is logged anyway.
+@click.option("-d", "--debug", is_flag=True, hidden=True, expose_value=False)
 def main() -> None:
     """Keep a node's GPUs partitioned across reboots: NVIDIA MIG and AMD Instinct modes.
 
@@ -32,7 +34,9 @@ def main() -> None:
 for _command in (
     show.status,
     show.profiles,
-    show.export,
+    translate.export,
+    translate.convert,
+    completion.completion,
     check.plan,
     check.assert_,
     check.validate,

@@ -6,6 +6,7 @@ from typing import Literal
 import click
 
 from gpupart.cli import bars
+from gpupart.cli.choosing import choose, mig_parted_options, profile_argument, profiles_argument
 from gpupart.cli.options import Offline, files_option, gpus_option, on_host
 from gpupart.cli.output import Output, tagged
 from gpupart.host import clients
@@ -29,7 +30,7 @@ _UNCHECKED = "this driver lists MIG profiles only once MIG is on, so the layout 
 
 
 @click.command()
-@click.argument("profile", required=False)
+@profile_argument
 @files_option
 @gpus_option
 @on_host
@@ -103,16 +104,32 @@ def _show_holders(out: Output, inventory: Inventory, holders: tuple[Holder, ...]
 
 
 @click.command("assert")
-@click.argument("profile", required=False)
+@profile_argument
 @files_option
+@mig_parted_options
+@click.option(
+    "-a", "--valid-config", is_flag=True, envvar="MIG_PARTED_VALID_CONFIG", help="Only check that PROFILE can be read."
+)
 @on_host
-def assert_(out: Output, host: Host, profile: str | None, files: tuple[str, ...]) -> int:
+def assert_(
+    out: Output,
+    host: Host,
+    profile: str | None,
+    files: tuple[str, ...],
+    selected: str | None,
+    mode_only: bool,
+    valid_config: bool,
+) -> int:
     """Exit 0 if the GPUs hold PROFILE, and 1 if they differ.
 
     \b
       gpupart assert all-1g && echo ready
+      gpupart assert -f mig-parted.yaml -c all-balanced --mode-only
     """
-    chosen = host.library(files).find(profile)
+    chosen = choose(host, files, profile, selected, mode_only and not valid_config)
+    if valid_config:
+        out.styled([tagged("ok", "green", f"{chosen.title} is well-formed. No GPU was read.")])
+        return out.document(0, profile=chosen.name, hash=chosen.hash, valid=True)
     with Session.reading(host) as session:
         inventory = session.observe()
     target = resolve(chosen, inventory)
@@ -121,7 +138,7 @@ def assert_(out: Output, host: Host, profile: str | None, files: tuple[str, ...]
     wrong = Target(tuple(each for each in target.gpus if planning.plan(inventory, Target((each,))).steps))
     differing = Inventory(tuple(gpu for gpu in inventory.gpus if wrong.at(gpu.address)))
     differences = [
-        *by_message((gpu, f"the layout is not {quote(chosen.name)}.") for gpu in differing.gpus),
+        *by_message((gpu, f"it does not hold {chosen.title}.") for gpu in differing.gpus),
         *findings.miscounts(inventory, target),
     ]
     warnings = [*target.warnings, *findings.warnings(inventory)]
@@ -130,7 +147,7 @@ def assert_(out: Output, host: Host, profile: str | None, files: tuple[str, ...]
     if differences:
         out.styled([tagged("differs", "red", "\n".join(differences))])
     else:
-        out.styled([tagged("ok", "green", f"the GPUs hold {quote(chosen.name)}.")])
+        out.styled([tagged("ok", "green", f"the GPUs hold {chosen.title}.")])
     return out.document(
         1 if differences else 0,
         profile=chosen.name,
@@ -153,7 +170,7 @@ class _Verdict:
 
 
 @click.command()
-@click.argument("profiles", nargs=-1, metavar="[PROFILE]...")
+@profiles_argument
 @files_option
 @gpus_option
 @on_host

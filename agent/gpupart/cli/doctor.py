@@ -17,6 +17,9 @@ def doctor(out: Output, host: Host) -> int:
     """Check that this host will come back partitioned. Exits 1 on a problem.
 
     Looks at drivers, libraries, processes on the GPUs, systemd units, the next boot and rival managers.
+
+    \b
+      gpupart doctor
     """
     from gpupart.host.doctor import examine
 

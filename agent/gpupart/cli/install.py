@@ -13,10 +13,10 @@ from gpupart.cli.options import on_host
 from gpupart.cli.output import Output
 from gpupart.hardware.real import real_machine
 from gpupart.host.host import STATE_DIR, Host
-from gpupart.host.settings import KUBELET_UNITS
 from gpupart.host.state import State
 from gpupart.host.systemd import Systemd
 from gpupart.model.errors import BadInput
+from gpupart.model.services import KUBELET_UNITS
 
 if TYPE_CHECKING:
     from gpupart.host.tree import Tree
@@ -88,7 +88,11 @@ def install(
 @_common
 @on_host
 def uninstall(out: Output, host: Host, root: str | None, dry_run: bool) -> int:
-    """Remove the units and the bundle. The GPUs, the settings and the saved profile stay as they are."""
+    """Remove the units and the bundle. The GPUs, the settings and the saved profile stay as they are.
+
+    \b
+      gpupart uninstall --dry-run
+    """
     from gpupart.host import install as installing
     from gpupart.host.units import BOOT_UNIT, SYNC_UNIT, TIMER
 

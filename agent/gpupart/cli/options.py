@@ -36,7 +36,14 @@ sim_option = click.option(
     help="Use the simulated machine in DIR, with its own settings and state. Also GPUPART_SIM.",
 )
 files_option = click.option(
-    "-f", "--file", "files", multiple=True, metavar="FILE", help="Also read profiles from FILE; - is stdin. Repeatable."
+    "-f",
+    "--file",
+    "--config-file",
+    "files",
+    multiple=True,
+    metavar="FILE",
+    type=click.Path(readable=False, allow_dash=True),
+    help="Also read profiles from FILE; - is stdin. Repeatable.",
 )
 gpus_option = click.option("--gpus", metavar="MODEL:N", help="Work offline, on known models such as H100-80:8.")
 output_option = click.option(
@@ -47,8 +54,8 @@ _timeout_option = click.option(
 )
 
 
-def chosen_sim() -> str | None:
-    return click.get_current_context().meta.get(_SIM) or os.environ.get("GPUPART_SIM")
+def chosen_sim(context: click.Context | None = None) -> str | None:
+    return (context or click.get_current_context()).meta.get(_SIM) or os.environ.get("GPUPART_SIM")
 
 
 def open_host(sim: str | None, timeout: float | None = None) -> Host:
@@ -81,10 +88,9 @@ class Offline:
         return cls(fresh_inventory(models), unverified(models))
 
 
-def reporting(body: Callable[..., int]) -> Callable[..., None]:
+def reporting(body: Callable[..., int], output: Callable[[Any], Any] = output_option) -> Callable[..., None]:
     """Gives a command `-o` and its Output, and turns its return value or its error into the exit code."""
 
-    @output_option
     @functools.wraps(body)
     def command(output: str, **arguments: Any) -> None:
         out = Output(is_json=output == "json")
@@ -94,10 +100,11 @@ def reporting(body: Callable[..., int]) -> Callable[..., None]:
             code = out.fail(error)
         click.get_current_context().exit(code)
 
+    output(command)
     return command
 
 
-def on_host(body: Callable[..., int]) -> Callable[..., None]:
+def on_host(body: Callable[..., int], output: Callable[[Any], Any] = output_option) -> Callable[..., None]:
     """Also gives it `--sim`, `--timeout` and its Host."""
 
     @_timeout_option
@@ -113,4 +120,4 @@ def on_host(body: Callable[..., int]) -> Callable[..., None]:
             out.mark_simulated()
         return body(out, host, **arguments)
 
-    return reporting(command)
+    return reporting(command, output)

@@ -1,7 +1,7 @@
 """The commands that say what there is."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import click
 
@@ -12,14 +12,13 @@ from gpupart.host.host import Host
 from gpupart.host.session import Session
 from gpupart.host.sources import Source, profile_from, sources
 from gpupart.model.codec import encode
-from gpupart.model.errors import BadInput, GpupartError, NoMatch
-from gpupart.model.inventory import Inventory, NvidiaGpu
+from gpupart.model.errors import BadInput, GpupartError
+from gpupart.model.inventory import NvidiaGpu
 from gpupart.model.result import Result
 from gpupart.model.wording import columns, quote
 from gpupart.planning import findings
 from gpupart.planning.resolve import fault_error, no_gpus
 from gpupart.profiles.builtin import builtins_for
-from gpupart.profiles.export import export as export_profile
 from gpupart.profiles.rules import Profile
 
 
@@ -161,39 +160,3 @@ def profiles(out: Output, host: Host, files: tuple[str, ...], gpus: str | None) 
 def _table(out: Output, heading: tuple[str, ...], rows: Sequence[tuple[str, ...]]) -> None:
     for line in columns([heading, *rows]):
         out.line(line)
-
-
-@click.command()
-@click.option("--name", default="current", show_default=True, help="The profile's name.")
-@on_host
-def export(out: Output, host: Host, name: str) -> int:
-    """Print the present layout as a profile file.
-
-    \b
-      gpupart export > layout.yaml
-      gpupart apply -f layout.yaml
-    """
-    from gpupart.profiles.native import write_native
-
-    if not name.strip() or not name.isprintable():
-        raise BadInput(f"{quote(name)} cannot be a profile's name. Use printable characters.")
-    with Session.reading(host) as session:
-        inventory = session.observe()
-    if not inventory.gpus:
-        raise fault_error(inventory.faults) if inventory.faults else no_gpus()
-    profile = export_profile(inventory, name.strip())
-    if not profile.rules:
-        raise NoMatch("no GPU here can be partitioned, so there is nothing to export. See `gpupart status`.")
-    out.warn(_export_warnings(inventory))
-    out.line(write_native(profile).rstrip())
-    out.bare_document({"version": 1, "profiles": {profile.name: profile.rules}})
-    return 0
-
-
-def _export_warnings(inventory: Inventory) -> Iterator[str]:
-    for fault in inventory.faults:
-        yield f"{fault.label} is left out: {fault.reason}"
-    for gpu in inventory.gpus:
-        for each in gpu.instances if isinstance(gpu, NvidiaGpu) else ():
-            if not each.compute:
-                yield f"{gpu.label}: {each.profile}@{each.start} has no compute instance. Applying this gives it one."

@@ -13,7 +13,11 @@ from gpupart.sim.quirks import DESCRIPTIONS, Quirk
 
 @click.group()
 def sim() -> None:
-    """Make and reboot simulated machines. They need no root and no GPU."""
+    """Make and reboot simulated machines. They need no root and no GPU.
+
+    \b
+      gpupart sim create node H100-80:8
+    """
 
 
 @sim.command(epilog="\b\nQuirks:\n" + "\n".join(f"  {quirk.value:<17} {text}" for quirk, text in DESCRIPTIONS.items()))
@@ -55,7 +59,11 @@ def create(out: Output, folder: str, gpus: str, quirks: tuple[str, ...]) -> int:
 @click.argument("folder", metavar="DIR")
 @reporting
 def reboot(out: Output, folder: str) -> int:
-    """Reboot the simulated machine in DIR. It forgets what a real one would."""
+    """Reboot the simulated machine in DIR. It forgets what a real one would.
+
+    \b
+      gpupart sim reboot node && gpupart boot --sim node
+    """
     from gpupart.sim.store import Store
 
     store = Store(Path(folder))
@@ -68,7 +76,11 @@ def reboot(out: Output, folder: str) -> int:
 @click.command()
 @reporting
 def demo(out: Output) -> int:
-    """Watch two simulated nodes lose their partitions at a reboot, and get them back."""
+    """Watch two simulated nodes lose their partitions at a reboot, and get them back.
+
+    \b
+      gpupart demo
+    """
     from gpupart.cli.demo import run_demo
 
     return run_demo(out)

@@ -20,6 +20,9 @@ def sync(out: Output, host: Host, report_only: bool) -> int:
 
     Uses kubelet's own credential. Having no credential, Node or API server is no error. It evicts nobody, so on
     a running node drain first.
+
+    \b
+      gpupart sync --report-only
     """
     from gpupart.cluster.api import Api, ApiError
     from gpupart.cluster.credentials import find_kubeconfig
@@ -59,7 +62,11 @@ def sync(out: Output, host: Host, report_only: bool) -> int:
 @click.command()
 @on_host
 def gate(out: Output, host: Host) -> int:
-    """Exit 1 while this boot has failed to partition. `install --hold` runs it before kubelet."""
+    """Exit 1 while this boot has failed to partition. `install --hold` runs it before kubelet.
+
+    \b
+      gpupart gate && echo kubelet may start
+    """
     from gpupart.host.gate import gate as ask
 
     is_open, reason = ask(host, os.environ)

@@ -55,7 +55,11 @@ class Finished:
 
 class Run(Protocol):
     def __call__(
-        self, command: Sequence[str], timeout: float | None = None, env: Mapping[str, str] | None = None
+        self,
+        command: Sequence[str],
+        timeout: float | None = None,
+        env: Mapping[str, str] | None = None,
+        cwd: str | None = None,
     ) -> Finished:
         """Runs a program, never through a shell. Only the worker, which has a deadline of its own, may
         leave out `timeout`. `env` is added to our environment."""

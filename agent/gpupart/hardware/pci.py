@@ -46,6 +46,7 @@ def scan(files: Files) -> list[PciGpu]:
                     index=sum(each.vendor == vendor for each in found),
                     address=address,
                     pci_id=peek(files, f"{path}/device").removeprefix("0x"),
+                    subsystem="".join(peek(files, f"{path}/subsystem_{part}")[2:] for part in ("device", "vendor")),
                     driver=driver_of(files, path),
                 )
             )

@@ -43,7 +43,9 @@ class RealFiles:
             return ""
 
 
-def run(command: Sequence[str], timeout: float | None = None, env: Mapping[str, str] | None = None) -> Finished:
+def run(
+    command: Sequence[str], timeout: float | None = None, env: Mapping[str, str] | None = None, cwd: str | None = None
+) -> Finished:
     import subprocess
     import tempfile
 
@@ -60,12 +62,14 @@ def run(command: Sequence[str], timeout: float | None = None, env: Mapping[str, 
                 stdout=output,
                 stderr=output,
                 env=environment,
+                cwd=cwd,
                 # The worker's commands stay in its process group, to be ended with it, and share its lock.
                 start_new_session=timeout is not None,
                 close_fds=timeout is not None,
             )
         except OSError as error:
-            return Finished(NOT_FOUND, f"cannot run {command[0]}: {error.strerror}")
+            where = f" in {cwd}" if cwd else ""
+            return Finished(NOT_FOUND, f"cannot run {command[0]}{where}: {error.strerror}")
         code: int | None
         try:
             code = process.wait(timeout)

@@ -210,6 +210,7 @@ class Change:
 def save(session: Session, profile: Profile, source: str, target: Target) -> None:
     roster = roster_of(session.inventory) or session.roster
     saved = Saved(profile.name, profile.hash, source, profile.rules, target.gpus, roster, session.settings.profile)
+    saved = replace(saved, services=profile.services)
     if not target.is_complete and (earlier := session.saved):
         saved = replace(saved, displaced=earlier if Target(earlier.target).is_complete else earlier.displaced)
     if saved != session.saved:

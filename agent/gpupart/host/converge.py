@@ -82,6 +82,9 @@ class Converger:
                     "`gpupart doctor` looks for another manager."
                 )
         tried |= keys
+        if isinstance(step, ResetGpus) and self.session.host.skips_reset:
+            label = self.session.inventory.label(step.gpus)
+            raise RebootRequired(f"{label}: the MIG mode is pending, since the reset was skipped. Reset or reboot.")
         self._perform(step, total)
 
     def _perform(self, step: Step, total: int) -> None:

@@ -8,13 +8,14 @@ from gpupart.host import boot
 from gpupart.host.host import Host
 from gpupart.host.rivals import RIVAL_UNITS, find_rivals
 from gpupart.host.session import Session, doing
-from gpupart.host.settings import KUBELET_UNITS, Settings
+from gpupart.host.settings import Settings
 from gpupart.host.sources import profile_from, sources
 from gpupart.host.systemd import Systemd, Unit
 from gpupart.host.units import BOOT_UNIT
 from gpupart.model.errors import GpupartError
 from gpupart.model.holder import remedy_for
 from gpupart.model.inventory import DRIVERS, VENDOR_NAMES, AmdGpu, FixedGpu, by_message
+from gpupart.model.services import KUBELET_UNITS
 from gpupart.model.wording import count, quote
 from gpupart.planning import findings
 from gpupart.planning.plan import plan

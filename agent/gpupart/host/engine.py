@@ -7,6 +7,7 @@ from gpupart.host import clients, reboot
 from gpupart.host.change import Change, save
 from gpupart.host.converge import Converger
 from gpupart.host.host import Host
+from gpupart.host.parted_hooks import PartedHooks
 from gpupart.host.progress import Progress
 from gpupart.host.session import Session
 from gpupart.model.errors import BadInput, GpupartError, Outcome
@@ -38,7 +39,7 @@ class Run:
         outcome = change.run()
         if not change.deferred:
             reboot.settle(self.session)
-        name = quote(change.profile.name)
+        name = change.profile.title
         if outcome is Outcome.UNCHANGED:
             return outcome, f"the GPUs already hold {name}."
         return outcome, f"the GPUs now hold {name}, after {count(change.steps, 'step')}."
@@ -51,6 +52,7 @@ def apply(
     persist: bool = True,
     forget_missing: bool = False,
     force: bool = False,
+    hooks: PartedHooks | None = None,
 ) -> Result:
     def work(run: Run) -> Ending:
         session = run.session
@@ -67,7 +69,8 @@ def apply(
             return leave_alone(session, profile, save_as)
         converger = Converger(session)
         converger.look()
-        ending = run.carry_out(Change(converger, profile, save_as, is_live=True))
+        with (hooks or PartedHooks()).around(session, profile, run.warnings):
+            ending = run.carry_out(Change(converger, profile, save_as, is_live=True))
         session.record(fatal_reloads=None)
         return ending
 
@@ -139,7 +142,8 @@ def _result(run: Run, command: str, ending: Ending, seconds: float) -> Result:
         warnings=warnings,
         inventory=inventory,
     )
-    return replace(result, verdict=result.verdict_after(session.verdict))
+    is_partial = profile and profile.is_mode_only  # says nothing of whether this boot has got its partitions
+    return replace(result, verdict=session.verdict if is_partial else result.verdict_after(session.verdict))
 
 
 def _finish(run: Run, result: Result) -> Result:

@@ -28,6 +28,8 @@ class Host:
     root: Path = Path("/")
     #: KMM loads amdgpu, and the caller will have it do so again.
     has_kmm: bool = False
+    #: Leave a new MIG mode pending, where it would take a reset.
+    skips_reset: bool = False
 
     @property
     def settings_file(self) -> Path:

@@ -8,12 +8,16 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpupart.host import units
-from gpupart.host.host import CONFIG_DIR
-from gpupart.host.settings import Settings, parse_settings
+from gpupart.host import aks_unit, units
+from gpupart.host.host import CONFIG_DIR, STATE_DIR
+from gpupart.host.records import Saved
+from gpupart.host.settings import Settings, load_settings, parse_settings
+from gpupart.host.state import State
 from gpupart.host.tree import Tree
 from gpupart.host.units import BOOT_UNIT, FOLDER, MARK, Options
 from gpupart.model.errors import BadInput
+from gpupart.model.wording import quote
+from gpupart.profiles import aks
 from gpupart.profiles.library import Library
 
 _ON_PATH = "/usr/local/bin/gpupart"
@@ -49,9 +53,13 @@ def install(tree: Tree, options: Options, profile: str | None, bundle: Bundle | 
     for path in files:
         if tree.has(path) and not _is_ours(tree, path):
             raise BadInput(f"{tree.at(path)} was not written by gpupart, or is masked. Move it away to install.")
-    config = _with_profile(tree, profile) if profile is not None else None
+    warnings: list[str] = []
+    if profile is not None:
+        config = _with_profile(tree, profile)
+    else:
+        config = None if options.by_agent else _with_aks_profile(tree, warnings)
 
-    warnings = _put_bundle(tree, bundle, options.prefix) if bundle else []
+    warnings += _put_bundle(tree, bundle, options.prefix) if bundle else []
     if config:
         tree.write(_CONFIG, config)
     for path in sorted(_possible_files(earlier) - files.keys()):
@@ -143,6 +151,25 @@ def remove_bundle(tree: Tree, prefix: str) -> None:
         tree.remove(f"{prefix}/{release}")
     for folder in (f"{prefix}/releases", prefix) if releases else ():
         tree.remove_if_empty(folder)
+
+
+def _with_aks_profile(tree: Tree, warnings: list[str]) -> str | None:
+    """The settings with the layout of AKS's unit, unless a profile has been chosen in some other way."""
+    try:
+        name = aks_unit.profile_of(tree)
+        if not name:
+            return None
+        if not aks_unit.is_our_script(tree.text(aks_unit.SCRIPT)):
+            warnings.append(f"AKS's own script would partition too. Run `systemctl disable {aks.UNIT}`.")
+        saved = State(tree.at(STATE_DIR)).read(Saved)
+        # A new `profile:` would win over what `apply` has saved.
+        if load_settings(tree.at(_CONFIG)).profile or (saved and saved.source != "environment"):
+            return None
+        config = _with_profile(tree, aks.profile_named(name).name)
+    except BadInput as error:
+        raise BadInput(f"{aks.UNIT}: {error} Or choose a profile with --profile.") from None
+    warnings.append(f"`profile:` in the settings is {quote(name)}, from {aks.UNIT}. Change it there from now on.")
+    return config
 
 
 def _with_profile(tree: Tree, name: str) -> str | None:

@@ -24,7 +24,7 @@ def request(session: Session, profile_hash: str) -> str:
     """Returns a sentence for the result."""
     settings, earlier = session.settings, session.journal.reboot
     attempt = RebootRequest(profile_hash, session.journal.boot_id)
-    if settings.reboot == "never":
+    if settings.reboot == "never" or session.host.skips_reset:
         return "`gpupart boot` finishes the change after the reboot."
     if settings.reboot == "once" and (working := [each for each in session.holders if each.hold == "workload"]):
         return f"gpupart does not reboot while {working[0]} runs on a GPU. Drain the node, and reboot it."

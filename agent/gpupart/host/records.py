@@ -23,10 +23,12 @@ class Saved:
     settings_profile: str | None = None
     #: What was saved before, for as long as an old driver keeps this profile from being checked.
     displaced: "Saved | None" = None
+    #: Those that the profile's file named.
+    services: tuple[str, ...] = ()
 
     @property
     def profile(self) -> Profile:
-        return Profile(self.name, self.rules, "saved")
+        return Profile(self.name, self.rules, "saved", self.services)
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,14 @@ from collections.abc import Iterator, Mapping
 
 from gpupart.hardware.machine import Files, peek
 from gpupart.hardware.processes import other_pids, process
+from gpupart.host import aks_unit
 from gpupart.host.systemd import Unit
 from gpupart.model.rivals import CONFIG_MANAGER, MIG_MANAGER
+from gpupart.profiles import aks
 
 RIVAL_UNITS = {
     "nvidia-mig-manager.service": "NVIDIA's mig-parted",
-    "mig-partition.service": "AKS's MIG script",
+    aks.UNIT: "AKS's MIG script",
     "amd-config-manager.service": "AMD's Device Config Manager",
 }
 
@@ -18,7 +20,8 @@ RIVAL_UNITS = {
 def find_rivals(files: Files, units: Mapping[str, Unit]) -> Iterator[tuple[str, str]]:
     """What was found, and how to switch it off."""
     for name, tool in RIVAL_UNITS.items():
-        if (unit := units.get(name)) and (unit.is_enabled or unit.is_active):
+        runs_us = name == aks.UNIT and aks_unit.is_our_script(peek(files, aks_unit.SCRIPT))
+        if (unit := units.get(name)) and (unit.is_enabled or unit.is_active) and not runs_us:
             yield f"{tool} is set up as {name}.", f"Run `systemctl disable --now {name}`."
     seen = set()
     for pid in other_pids(files):

@@ -19,7 +19,7 @@ from gpupart.model.result import Result, Verdict
 from gpupart.planning.plan import Plan, plan
 from gpupart.planning.resolve import resolve
 from gpupart.planning.roster import with_roster
-from gpupart.planning.target import Target
+from gpupart.planning.target import MigTarget, Target
 from gpupart.profiles.rules import Profile
 
 T = TypeVar("T")
@@ -135,7 +135,17 @@ class Session:
         if all_holders or plan(self.inventory, target).disrupts:
             self.find_holders()
             target = self.target_for(profile, at_boot)
-        return Preview(self.inventory, target, plan(self.inventory, target, self.holders), self.holders)
+        self._adopt_services(profile)
+        work = plan(self.inventory, target, self.holders)
+        if self.host.skips_reset:
+            mig = {each.address for each in target.gpus if isinstance(each, MigTarget)}
+            work = replace(work, disrupts=tuple(e for e in work.disrupts if e.scope != "reset" or e.gpu not in mig))
+        return Preview(self.inventory, target, work, self.holders)
+
+    def _adopt_services(self, profile: Profile) -> None:
+        holding, amd = {each.unit for each in self.holders}, self.settings.amd
+        named = (name for name in profile.services if profile.is_local or name in holding)
+        self.settings = replace(self.settings, amd=replace(amd, services=tuple(dict.fromkeys((*amd.services, *named)))))
 
     def record(self, **changes: Any) -> None:
         """Changes the journal, on disk before this returns."""

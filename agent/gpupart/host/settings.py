@@ -1,12 +1,12 @@
 """The settings in config.yaml."""
 
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Literal
 
 from gpupart.hardware.amd.backend import Interface
 from gpupart.model.errors import BadInput
+from gpupart.model.services import parse_service
 from gpupart.model.wording import quote
 from gpupart.profiles.readers import DURATION, FLAG, list_of, read_settings, section, value, word
 
@@ -16,17 +16,6 @@ if TYPE_CHECKING:
 RebootPolicy = Literal["never", "once", "sentinel"]
 DriverOrigin = Literal["auto", "host", "pod"]
 
-#: The units that run a kubelet: kubeadm and most clouds, k3s, RKE2, MicroK8s and k0s.
-KUBELET_UNITS = (
-    "kubelet.service",
-    "k3s.service",
-    "k3s-agent.service",
-    "rke2-server.service",
-    "rke2-agent.service",
-    "snap.microk8s.daemon-kubelite.service",
-    "k0sworker.service",
-    "k0scontroller.service",
-)
 PERSISTENCE_UNIT = "nvidia-persistenced.service"
 
 
@@ -34,6 +23,9 @@ PERSISTENCE_UNIT = "nvidia-persistenced.service"
 class Hook:
     command: tuple[str, ...]
     timeout: float = 60.0
+    #: Only mig-parted's hooks have these.
+    env: tuple[tuple[str, str], ...] = ()
+    workdir: str | None = None
 
 
 @dataclass(frozen=True)
@@ -106,15 +98,6 @@ def _path(text: str) -> str:
     return text
 
 
-def _service(text: str) -> str:
-    name = text.strip().removesuffix(".service") + ".service"
-    if not re.fullmatch(r"\w[\w:.@\\-]{0,240}\.service", name, re.ASCII):
-        raise BadInput(f"{quote(text)} is not the name of a systemd service. Write it like nvidia-dcgm.service.")
-    if name in KUBELET_UNITS:
-        raise BadInput(f"{name} runs kubelet, which gpupart never stops. Take it off the list.")
-    return name
-
-
 def _hook(node: "Node", what: str) -> Hook:
     keys = node.mapping("a hook", ("command", "timeout"))
     if "command" not in keys or not keys["command"].is_list or not keys["command"].items():
@@ -126,7 +109,7 @@ def _hook(node: "Node", what: str) -> Hook:
     return Hook(command, DURATION(keys["timeout"], "`timeout`")) if "timeout" in keys else Hook(command)
 
 
-_SERVICES = list_of(value(_service))
+_SERVICES = list_of(value(parse_service))
 _READERS = {
     "profile": value(lambda text: text.strip() or None),
     "timeout": DURATION,

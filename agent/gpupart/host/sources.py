@@ -13,7 +13,7 @@ from gpupart.host.settings import Settings
 from gpupart.model.errors import BadInput
 from gpupart.model.standing import Request
 from gpupart.model.wording import quote
-from gpupart.profiles.builtin import builtin
+from gpupart.profiles import aks
 from gpupart.profiles.rules import Profile
 
 Origin = Literal["kernel", "label", "apply", "settings", "environment"]
@@ -61,13 +61,11 @@ def sources(machine: Machine, settings: Settings, saved: Saved | None, environ: 
     applied = Source("apply", saved.name) if saved and saved.source == "apply" else None
     configured = Source("settings", settings.profile) if settings.profile else None
     is_edited = saved is not None and settings.profile != saved.settings_profile
-    # AKS's two variables: a layout, or one instance size to fill every GPU with.
-    layout, size = (environ.get(name, "").strip() for name in ("NVIDIA_MIG_PROFILE_LAYOUT", "GPU_INSTANCE_PROFILE"))
     found = (
         kernel_source(machine),
         Source("label", saved.name) if saved and saved.source == "label" else None,
         *((configured, applied) if is_edited else (applied, configured)),
-        Source("environment", layout or f"all-{size}") if layout or size else None,
+        Source("environment", name) if (name := aks.name_in(environ)) else None,
     )
     return [source for source in found if source]
 
@@ -78,7 +76,7 @@ def profile_from(source: Source, host: Host, saved: Saved | None) -> Profile:
     name = source.profile or "unmanaged"
     try:
         if source.source == "environment":
-            return builtin(name)
+            return aks.profile_named(name)
         library = host.library()
         if source.source == "kernel":
             library.faults.clear()  # a broken file may be what the operator is rescuing the node from

@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpupart.host.settings import KUBELET_UNITS
 from gpupart.model.codec import decode, encode
 from gpupart.model.errors import BadInput
+from gpupart.model.services import KUBELET_UNITS
 from gpupart.model.wording import quote
 
 FOLDER = "/etc/systemd/system"

@@ -27,6 +27,8 @@ class Device:
     pci_id: str
     name: str = ""
     uuid: str = ""
+    #: The board's own device and vendor ids, as eight hex digits.
+    subsystem: str = ""
 
     @property
     def label(self) -> str:

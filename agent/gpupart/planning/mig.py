@@ -17,11 +17,13 @@ from gpupart.planning.steps import (
     Stages,
     Step,
 )
-from gpupart.planning.target import GpuTarget, MigTarget
-from gpupart.profiles.instances import Mig, MigList, MigOff
+from gpupart.planning.target import GpuTarget, MigTarget, placed_on
+from gpupart.profiles.instances import Mig, MigList, MigOff, MigOn
 
 
 def resolve_mig(gpu: NvidiaGpu, layout: Mig, saved: GpuTarget | None, holders: Collection[Holder]) -> MigTarget:
+    if isinstance(layout, MigOn):
+        return MigTarget(gpu.address, gpu.uuid, enabled=True, instances=placed_on(gpu))
     if isinstance(layout, MigOff) or layout == MigList():
         return MigTarget(gpu.address, gpu.uuid, enabled=layout == MigList())
     if not gpu.profiles:

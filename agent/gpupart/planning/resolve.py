@@ -54,7 +54,8 @@ def resolve(
             if isinstance(gpu, NvidiaGpu) and isinstance(earlier, MigTarget) and earlier.uuid == gpu.uuid:
                 targets.append(earlier)
         elif isinstance(gpu, FixedGpu):
-            if rule.gpus and gpu not in given_away:
+            # One without MIG already is what `mig: off` asks for.
+            if rule.gpus and gpu not in given_away and (rule.wants != MigOff() or _is_given_away(gpu)):
                 refusals.append((gpu, f"{gpu.reason} Take it out of the rule's `gpus`."))
         elif isinstance(rule.wants, AmdModes):
             amd_wants[gpu.address] = rule.wants
@@ -99,6 +100,7 @@ def no_gpus() -> NoDriver:
 def _check_applies(profile: Profile, inventory: Inventory) -> None:
     if not inventory.devices:
         raise no_gpus()
+    _check_counts(profile, inventory)
     if covered_faults(profile, inventory):
         return
     matched = [(gpu, rule) for gpu in inventory.gpus if (rule := profile.rule_for(gpu))]
@@ -115,11 +117,22 @@ def _check_applies(profile: Profile, inventory: Inventory) -> None:
     )
 
 
+def _check_counts(profile: Profile, inventory: Inventory) -> None:
+    for rule in profile.rules:
+        present = [each for each in inventory.devices if each.vendor == rule.vendor]
+        if rule.gpu_count not in (None, len(present)) and any(map(rule.is_for_model_of, present)):
+            raise NoMatch(
+                f"profile {quote(profile.name)} accounts for {rule.gpu_count} {VENDOR_NAMES[rule.vendor]} GPUs, and "
+                f"this machine has {len(present)}. Correct its `gpuCount`, or its `numGPUsAssigned` and `skippedGPUs`."
+            )
+
+
 def _absent_gpus(profile: Profile, inventory: Inventory) -> Iterator[str]:
     """A profile may serve larger machines too, so naming an absent GPU is no error; but it may be a typo."""
     for number, rule in enumerate(profile.rules, 1):
-        known = {key for each in inventory.devices if each.vendor == rule.vendor for key in keys_of(each)}
-        absent = [key for key in (*rule.gpus, *rule.excluded) if known and key not in known]
+        present = [each for each in inventory.devices if each.vendor == rule.vendor]
+        known, is_meant = {key for each in present for key in keys_of(each)}, any(map(rule.is_for_model_of, present))
+        absent = [key for key in (*rule.gpus, *rule.excluded) if is_meant and key not in known]
         if absent:
             names = [ranges(int(key) for key in absent if key.isdigit()), *(k for k in absent if not k.isdigit())]
             yield f"rule {number} names GPU {', '.join(filter(None, names))}, which this machine does not have."

@@ -62,8 +62,11 @@ def held_by(gpu: NvidiaGpu | AmdGpu) -> GpuTarget:
     """The target that this GPU meets as it is."""
     if isinstance(gpu, AmdGpu):
         return AmdTarget(gpu.address, gpu.compute, gpu.memory)
-    placed = tuple(Placed(each.profile, each.start, each.size, each.widths) for each in gpu.instances)
-    return MigTarget(gpu.address, gpu.uuid, gpu.mig_enabled, placed)
+    return MigTarget(gpu.address, gpu.uuid, gpu.mig_enabled, placed_on(gpu))
+
+
+def placed_on(gpu: NvidiaGpu) -> tuple[Placed, ...]:
+    return tuple(Placed(each.profile, each.start, each.size, each.widths) for each in gpu.instances)
 
 
 def snapshot(inventory: Inventory, addresses: Collection[str]) -> tuple[GpuTarget, ...]:

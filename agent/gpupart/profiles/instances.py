@@ -76,6 +76,14 @@ class MigOff:
 
 
 @dataclass(frozen=True)
+class MigOn:
+    """With whatever instances there are. No file can ask for it."""
+
+    def __str__(self) -> str:
+        return "MIG"
+
+
+@dataclass(frozen=True)
 class MigList:
     """These instances, created in this order. An empty list is MIG on with none."""
 
@@ -111,7 +119,7 @@ class MigBalanced:
         return "all-balanced"
 
 
-Mig = MigOff | MigList | MigFill | MigBalanced
+Mig = MigOff | MigOn | MigList | MigFill | MigBalanced
 
 NAMED_LAYOUTS: dict[str, Mig] = {"all-disabled": MigOff(), "all-enabled": MigList(), "all-balanced": MigBalanced()}
 

@@ -3,7 +3,7 @@
 import io
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import BinaryIO
@@ -27,11 +27,11 @@ class Library:
     given: list[str] = field(default_factory=list)
 
     @classmethod
-    def load(cls, folder: Path, files: Iterable[str] = ()) -> "Library":
+    def load(cls, folder: Path | None, files: Iterable[str] = ()) -> "Library":
         """`-` among the files is standard input."""
         library = cls()
         try:
-            found = sorted(folder.iterdir()) if folder.exists() else []
+            found = sorted(folder.iterdir()) if folder and folder.exists() else []
         except OSError as error:
             found = []
             library.faults.append(BadInput(f"cannot list {folder}: {error.strerror}. Make it a readable folder."))
@@ -96,12 +96,13 @@ def _agree(first: Profile | BadInput, second: Profile | BadInput) -> Profile | B
 def _read(file: str) -> Iterator[tuple[str, Profile | BadInput]]:
     try:
         if file == "-":
-            yield from _parse(sys.stdin.buffer, "<stdin>")
+            entries = list(_parse(sys.stdin.buffer, "<stdin>"))
         else:
             with open(file, "rb") as stream:
-                yield from _parse(stream, file)
+                entries = list(_parse(stream, file))
     except OSError as error:
         raise BadInput(f"cannot read {file}: {error.strerror}. Check the path and its permissions.") from None
+    yield from ((name, replace(each, is_local=True) if isinstance(each, Profile) else each) for name, each in entries)
 
 
 def _parse_text(given: ProfileText) -> Iterator[tuple[str, Profile | BadInput]]:
@@ -115,8 +116,6 @@ def _remembered(given: ProfileText) -> tuple[tuple[str, Profile | BadInput], ...
 
 def _parse(stream: BinaryIO, origin: str) -> Iterator[tuple[str, Profile | BadInput]]:
     # A boot from the saved profile reads no file, and need not load YAML.
-    from gpupart.profiles.native import read_native
-    from gpupart.profiles.nodes import read_documents
+    from gpupart.profiles.formats import read_profiles
 
-    for document in read_documents(stream, origin):
-        yield from read_native(document)
+    return read_profiles(stream, origin)

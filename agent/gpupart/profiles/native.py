@@ -1,40 +1,23 @@
 """gpupart's own profile format."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from gpupart.model.errors import BadInput
-from gpupart.model.wording import quote, ranges
+from gpupart.model.wording import ranges
 from gpupart.profiles.instances import InstanceName, Mig, MigList, parse_mig
+from gpupart.profiles.listing import Entry, check_version, each_profile, each_rule
 from gpupart.profiles.nodes import Node
+from gpupart.profiles.readers import whole_number
 from gpupart.profiles.rules import AmdModes, Profile, Rule, parse_compute, parse_memory
-from gpupart.profiles.selectors import in_order, parse_gpus, parse_model
+from gpupart.profiles.selectors import MAX_GPUS, in_order, parse_gpus, parse_model
 
-_RULE_KEYS = ("gpus", "except", "model", "mig", "compute", "memory")
+_RULE_KEYS = ("gpus", "except", "model", "gpuCount", "mig", "compute", "memory")
 
 
-def read_native(document: Node) -> Iterator[tuple[str, Profile | BadInput]]:
-    """Each profile by name. One that is invalid comes as its error, so that its neighbours stay usable."""
+def read_native(document: Node) -> Iterator[Entry]:
     top = document.mapping("a profile file", ("version", "profiles"))
-    if "version" not in top:
-        raise document.error("a profile file needs the line `version: 1`.")
-    if (version := top["version"].text("version").strip()) != "1":
-        raise top["version"].error(f"this gpupart reads `version: 1`, not {quote(version)}.")
-    if "profiles" not in top:
-        raise document.error("a profile file needs `profiles:`, with a list of rules under each name.")
-    for name, body in top["profiles"].mapping("profiles").items():
-        try:
-            yield name, _profile(name, body)
-        except BadInput as error:
-            yield name, error
-
-
-def _profile(name: str, body: Node) -> Profile:
-    if not name or not name.isprintable():
-        raise body.error(f"{quote(name)} cannot be a profile's name. Use printable characters.")
-    if body.is_empty or not body.items():
-        raise body.error(f"profile {quote(name)} has no rules. Add one, such as `- mig: all-1g`.")
-    return Profile(name, tuple(_rule(item) for item in body.items()), body.where)
+    check_version(document, top, "1")
+    return each_profile(top["profiles"], "profiles", lambda body: each_rule(body, "- mig: all-1g", _rule))
 
 
 def _rule(node: Node) -> Rule:
@@ -62,12 +45,13 @@ def _rule(node: Node) -> Rule:
         () if everything else _gpus("gpus", listed("gpus")),
         _gpus("except", listed("except")),
         in_order(item.parse("model", parse_model) for item in listed("model")),
+        whole_number(1, MAX_GPUS)(keys["gpuCount"], "`gpuCount`") if "gpuCount" in keys else None,
     )
 
 
 def _mig(node: Node) -> Mig:
     if node.is_list:
-        names = tuple(item.parse("an instance", InstanceName.parse) for item in node.items())
+        names = tuple(name for item in node.items() for name in item.parse("an instance", _instances))
         with node.blamed():
             return MigList(names)
     if node.is_mapping:
@@ -75,21 +59,30 @@ def _mig(node: Node) -> Mig:
     return node.parse("mig", parse_mig)
 
 
+def _instances(text: str) -> tuple[InstanceName, ...]:
+    return MigList.parse(text.split(",")).instances
+
+
 def _gpus(what: str, items: list[Node]) -> tuple[str, ...]:
-    return in_order(key for item in items for key in item.parse(what, parse_gpus))
+    distinct = {item.text(what): item for item in items}
+    if len(distinct) > MAX_GPUS:
+        raise items[0].error(f"`{what}` has over {MAX_GPUS} entries, more than any machine has GPUs. Shorten it.")
+    return in_order(key for item in distinct.values() for key in item.parse(what, parse_gpus))
 
 
-def write_native(profile: Profile) -> str:
-    lines = ["version: 1", "profiles:", f"  {json.dumps(profile.name, ensure_ascii=False)}:"]
-    for rule in profile.rules:
-        for position, (key, value) in enumerate(rule.to_json().items()):
-            lines.append(f"    {' ' if position else '-'} {key}: {_value(key, value)}")
+def write_native(profiles: Iterable[Profile]) -> str:
+    lines = ["version: 1", "profiles:"]
+    for profile in profiles:
+        lines.append(f"  {json.dumps(profile.name, ensure_ascii=False)}:")
+        for rule in profile.rules:
+            for position, (key, value) in enumerate(rule.to_json().items()):
+                lines.append(f"    {' ' if position else '-'} {key}: {_value(key, value)}")
     return "\n".join(lines) + "\n"
 
 
-def _value(key: str, value: str | list[str]) -> str:
-    if isinstance(value, str):
-        return '"off"' if value == "off" else value  # bare, other YAML tools would rewrite it as false
+def _value(key: str, value: int | str | list[str]) -> str:
+    if not isinstance(value, list):
+        return '"off"' if value == "off" else str(value)  # bare, other YAML tools would rewrite it as false
     if key == "mig":
         return f"[{', '.join(value)}]"
     if key != "model" and all(item.isdigit() for item in value):

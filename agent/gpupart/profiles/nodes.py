@@ -2,9 +2,10 @@
 value such as the PCI address 0000:10:00.0, which YAML takes for a number."""
 
 import json
+import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import BinaryIO, TypeVar
 
 import yaml
@@ -16,17 +17,24 @@ T = TypeVar("T")
 
 MAX_BYTES = 1 << 20
 #: Counted with aliases expanded.
-MAX_VALUES = 200_000
+MAX_VALUES = 100_000
+MAX_DEPTH = 32
+
+#: libyaml's, where PyYAML has it, is some twenty times as fast.
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_MERGE = "tag:yaml.org,2002:merge"
 
 
 @dataclass(frozen=True)
 class Node:
     file: str
     raw: yaml.Node
+    #: Lines of the file before this node's document.
+    offset: int = 0
 
     @property
     def where(self) -> str:
-        return f"{self.file}:{self.raw.start_mark.line + 1}"
+        return f"{self.file}:{self.offset + self.raw.start_mark.line + 1}"
 
     @property
     def is_list(self) -> bool:
@@ -65,65 +73,132 @@ class Node:
 
     def items(self) -> list["Node"]:
         """A list's items. Anything else stands for a list of one."""
-        return [Node(self.file, item) for item in self.raw.value] if self.is_list else [self]
+        return [replace(self, raw=item) for item in self.raw.value] if self.is_list else [self]
 
-    def mapping(self, what: str, keys: Collection[str] | None = None) -> dict[str, "Node"]:
-        """If `keys` are given, any other is an error."""
+    def entries(self, what: str) -> dict[str, list["Node"]]:
+        """By name: the key, its value, and the key again wherever it is repeated."""
         if not self.is_mapping:
             raise self.error(f"{what} must be a mapping of `key: value` lines.")
-        merged: dict[str, Node] = {}
-        own: dict[str, Node] = {}
-        for raw_key, raw_value in self.raw.value:
-            key, value = Node(self.file, raw_key), Node(self.file, raw_value)
-            if raw_key.tag == "tag:yaml.org,2002:merge":
+        merged: dict[str, list[Node]] = {}
+        own: dict[str, list[Node]] = {}
+        for key, value in ((replace(self, raw=k), replace(self, raw=v)) for k, v in self.raw.value):
+            if key.raw.tag == _MERGE:
                 for source in value.items():
-                    merged = source.mapping(what, keys) | merged
-                continue
-            name = key.text("a key").strip()
-            if name in own:
-                raise key.error(f"{quote(name)} appears twice in {what}. Remove or rename one.")
-            if keys is not None and name not in keys:
+                    merged = source.entries(what) | merged
+            else:
+                name = replace(key, raw=_as_string(key.raw)).text("a key").strip()
+                own.setdefault(name, []).extend([key] if own.get(name) else [key, value])
+        return merged | own
+
+    def mapping(self, what: str, keys: Collection[str] | None = None) -> dict[str, "Node"]:
+        """If `keys` are given, they may be in any letter case, and any other is an error."""
+        spellings, found = {key.lower(): key for key in keys or ()}, dict[str, Node]()
+        for name, (key, value, *again) in self.entries(what).items():
+            if keys is not None and name.lower() not in spellings:
                 hint = suggest(name, keys) or f" Its keys are {', '.join(keys)}."
                 raise key.error(f"{what} has no key {quote(name)}.{hint}")
-            own[name] = value
-        return merged | own
+            if again or spellings.get(name.lower(), name) in found:
+                raise [*again, key][0].error(f"{quote(name)} appears twice in {what}. Remove or rename one.")
+            found[spellings.get(name.lower(), name)] = value
+        return found
+
+    def documents_within(self, name: str) -> list["Node"]:
+        """Of a text that is itself a file. Only a literal block keeps its lines, and so their numbers."""
+        if getattr(self.raw, "style", "") == "|":
+            return parse_documents(self.text(name), self.file, self.offset + self.raw.start_mark.line + 1)
+        return parse_documents(self.text(name), f"{self.where}, in {name}")
+
+
+def _as_string(key: yaml.Node) -> yaml.Node:
+    """A profile may be called null."""
+    is_scalar = isinstance(key, yaml.ScalarNode)
+    return yaml.ScalarNode("tag:yaml.org,2002:str", key.value, key.start_mark) if is_scalar else key
 
 
 def read_documents(stream: BinaryIO, file: str) -> list[Node]:
+    return parse_documents(read_text(stream, file), file)
+
+
+def read_text(stream: BinaryIO, file: str) -> str:
     data = stream.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise BadInput(f"{file} is larger than 1 MiB. Check that it is the right file, or split it.")
     try:
-        roots = list(yaml.compose_all(_without_json_tabs(data), yaml.SafeLoader))
-        _count_values(roots, MAX_VALUES)
+        return _tidy(data.decode(json.detect_encoding(data)))
+    except UnicodeError:
+        raise _not_text(file) from None
+
+
+def parse_documents(text: str, file: str, offset: int = 0) -> list[Node]:
+    text = _without_json_tabs(_tidy(text))
+    try:
+        _check_nesting(text)  # first, since composing recurses, and in C
+        roots = list(yaml.compose_all(text, _Loader))
+        _count_values(roots, MAX_VALUES, MAX_DEPTH)
     except yaml.MarkedYAMLError as error:
-        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
+        if "nesting" in str(error.problem):  # libyaml's own limit, which it meets as it looks ahead
+            raise _too_deep(file) from None
+        mark = error.problem_mark
+        line = max(0, min(mark.line, text.rstrip("\n").count("\n"))) if mark else 0
         raise BadInput(
-            f"{file}{line}: not valid YAML: {error.problem}. Check the indentation, quotes and brackets."
+            f"{file}:{offset + line + 1}: not valid YAML: {error.problem}. {_advice(text.split(chr(10))[line])}"
         ) from None
     except (yaml.YAMLError, ValueError):
-        raise BadInput(f"{file} is not text that YAML can hold. Save it as UTF-8.") from None
-    except (RecursionError, OverflowError):
-        raise BadInput(f"{file} nests too deeply, or its aliases expand too far. Simplify it.") from None
-    return [node for root in roots if not (node := Node(file, root)).is_empty]
+        raise _not_text(file) from None
+    except RecursionError:
+        raise _too_deep(file) from None
+    except OverflowError:
+        raise BadInput(f"{file} has over {MAX_VALUES:,} values once its aliases are expanded. Split it.") from None
+    return [node for root in roots if not (node := Node(file, root, offset)).is_empty]
 
 
-def _without_json_tabs(data: bytes) -> bytes | str:
+def _too_deep(file: str) -> BadInput:
+    return BadInput(f"{file} nests too deeply: more than {MAX_DEPTH} levels. Simplify it.")
+
+
+def _not_text(file: str) -> BadInput:
+    return BadInput(f"{file} is not text that YAML can hold. Save it as UTF-8.")
+
+
+def _advice(line: str) -> str:
+    if "\t" in line[: len(line) - len(line.lstrip())]:
+        return "Indent with spaces, not tabs."
+    if line.lstrip().startswith(("```", "//", "/*")):
+        return "Remove this line; a comment begins with #."
+    return "Check the indentation, quotes and brackets."
+
+
+def _tidy(text: str) -> str:
+    """Takes out what editors and web pages leave behind, and keeps every line where it is."""
+    lines = re.split(r"\r\n?|\n", text.replace("\ufeff", "").replace("\u00a0", " "))
+    return "\n".join(line.rstrip(" \t") for line in lines)
+
+
+def _without_json_tabs(text: str) -> str:
     """JSON is YAML, except that it may be indented with tabs. It cannot hold a bare tab anywhere else."""
-    try:
-        json.loads(data)
-    except ValueError:
-        return data
-    return data.decode(json.detect_encoding(data)).replace("\t", " ")
+    return text.replace("\t", " ") if text.lstrip()[:1] in ("{", "[") else text
 
 
-def _count_values(nodes: list[yaml.Node], budget: int) -> int:
+def _check_nesting(text: str) -> None:
+    depth = 0
+    for number, event in enumerate(yaml.parse(text, _Loader)):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_DEPTH:
+            raise RecursionError
+        if number > 2 * MAX_VALUES:
+            raise OverflowError
+
+
+def _count_values(nodes: list[yaml.Node], budget: int, depth: int) -> int:
+    """With aliases expanded. A long text counts as several values."""
+    if nodes and depth < 0:
+        raise RecursionError
     for node in nodes:
-        budget -= 1
+        budget -= 1 + (len(node.value) // 256 if isinstance(node, yaml.ScalarNode) else 0)
         if budget < 0:
             raise OverflowError
         if isinstance(node, yaml.SequenceNode):
-            budget = _count_values(node.value, budget)
+            budget = _count_values(node.value, budget, depth - 1)
         elif isinstance(node, yaml.MappingNode):
-            budget = _count_values([part for pair in node.value for part in pair], budget)
+            budget = _count_values([part for pair in node.value for part in pair], budget, depth - 1)
     return budget

@@ -61,6 +61,17 @@ def word(literal: Any) -> Reader:
     return choice({each: each for each in get_args(literal)})
 
 
+def whole_number(least: int, most: int = 2**31 - 1) -> Reader:
+    def read(node: "Node", what: str) -> int:
+        text = node.text(what).strip()
+        if not re.fullmatch(r"-?\d{1,10}", text, re.ASCII) or not least <= int(text) <= most:
+            limit = f"from {least} to {most}" if most < 2**31 - 1 else f"of at least {least}"
+            raise node.error(f"{what} cannot be {quote(text)}. Use a whole number {limit}.")
+        return int(text)
+
+    return read
+
+
 def parse_duration(text: str) -> float:
     """Bare seconds, or as Kubernetes writes one: 90s, 1h30m, 10m0s."""
     number, spelt = r"(\d{1,6}(?:\.\d{1,6})?)\s*", text.strip().lower()
@@ -72,5 +83,5 @@ def parse_duration(text: str) -> float:
     return seconds
 
 
-FLAG = choice({"true": True, "false": False})
+FLAG = choice({"true": True, "false": False, "yes": True, "no": False, "on": True, "off": False})
 DURATION = value(parse_duration)

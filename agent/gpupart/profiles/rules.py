@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gpupart.model.codec import decode
@@ -10,7 +10,7 @@ from gpupart.model.errors import BadInput
 from gpupart.model.inventory import COMPUTE_MODES, MEMORY_MODES, Device, Vendor
 from gpupart.model.standing import Named
 from gpupart.model.wording import quote
-from gpupart.profiles.instances import Mig, MigList, parse_mig
+from gpupart.profiles.instances import Mig, MigList, MigOff, MigOn, parse_mig
 from gpupart.profiles.selectors import words
 
 
@@ -46,6 +46,8 @@ class Rule:
     gpus: tuple[str, ...] = ()
     excluded: tuple[str, ...] = ()
     models: tuple[str, ...] = ()
+    #: How many GPUs of its vendor the machine has to have.
+    gpu_count: int | None = None
 
     @property
     def vendor(self) -> Vendor:
@@ -57,14 +59,18 @@ class Rule:
             device.vendor == self.vendor
             and (not self.gpus or not keys.isdisjoint(self.gpus))
             and keys.isdisjoint(self.excluded)
-            and (not self.models or any(_is_model(device, model) for model in self.models))
+            and self.is_for_model_of(device)
         )
+
+    def is_for_model_of(self, device: Device) -> bool:
+        return not self.models or any(_is_model(device, model) for model in self.models)
 
     def to_json(self) -> dict[str, Any]:
         """The canonical form, which is hashed and saved. A key at its default is left out, so that a key
         added by a later release changes no hash."""
         selectors = {"gpus": self.gpus, "except": self.excluded, "model": self.models}
         document: dict[str, Any] = {key: list(value) for key, value in selectors.items() if value}
+        document |= {"gpuCount": self.gpu_count} if self.gpu_count else {}
         if isinstance(self.wants, AmdModes):
             memory = {"memory": self.wants.memory} if self.wants.memory else {}
             return document | {"compute": self.wants.compute} | memory
@@ -84,7 +90,8 @@ class Rule:
         else:
             memory = parse_memory(decode(str, data["memory"])) if "memory" in data else None
             wants = AmdModes(parse_compute(decode(str, data.get("compute"))), memory)
-        return cls(wants, *(tuple(decode(list[str], data.get(key, []))) for key in ("gpus", "except", "model")))
+        gpus, excluded, models = (tuple(decode(list[str], data.get(key, []))) for key in ("gpus", "except", "model"))
+        return cls(wants, gpus, excluded, models, decode(int, data["gpuCount"]) if "gpuCount" in data else None)
 
 
 def keys_of(device: Device) -> set[str]:
@@ -93,7 +100,8 @@ def keys_of(device: Device) -> set[str]:
 
 def _is_model(device: Device, model: str) -> bool:
     # A GPU that cannot be read has no name. It counts as a match, so that it is reported and not passed over.
-    return not device.name or model == device.pci_id or f" {model} " in f" {words(device.name)} "
+    ids = (device.pci_id, f"{device.pci_id}:{device.subsystem}")
+    return not device.name or model in ids or f" {model} " in f" {words(device.name)} "
 
 
 @dataclass(frozen=True)
@@ -103,6 +111,11 @@ class Profile:
     rules: tuple[Rule, ...]
     #: Where it was defined, for messages.
     origin: str = field(default="built in", compare=False)
+    #: AMD clients that its file names, to be stopped for a change. No part of the hash.
+    services: tuple[str, ...] = field(default=(), compare=False)
+    #: Read from a file of this host's in this run. Any other, as from a ConfigMap, may stop only what holds a GPU.
+    is_local: bool = field(default=False, compare=False)
+    is_mode_only: bool = False
 
     @property
     def hash(self) -> str:
@@ -112,6 +125,17 @@ class Profile:
     @property
     def named(self) -> Named:
         return Named(self.name, self.hash)
+
+    @property
+    def title(self) -> str:
+        return f"the MIG mode of {quote(self.name)}" if self.is_mode_only else quote(self.name)
+
+    def mode_only(self) -> "Profile":
+        """Asks only for MIG on or off. It is never saved."""
+        rules = (
+            rule if isinstance(rule.wants, MigOff | AmdModes) else replace(rule, wants=MigOn()) for rule in self.rules
+        )
+        return replace(self, rules=tuple(rules), is_mode_only=True)
 
     def rule_for(self, device: Device) -> Rule | None:
         return next((rule for rule in reversed(self.rules) if rule.matches(device)), None)

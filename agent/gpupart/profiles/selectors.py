@@ -6,20 +6,30 @@ from collections.abc import Iterable
 from gpupart.model.errors import BadInput
 from gpupart.model.wording import quote
 
+MAX_GPUS = 128
+
 _INDICES = re.compile(r"(\d{1,3})(?:\s*-\s*(\d{1,3}))?", re.ASCII)
 _ADDRESS = re.compile(r"(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])")
 _UUID = re.compile(r"gpu-[0-9a-f][0-9a-f-]{7,35}")
 _PCI_ID = re.compile(r"(?:0x|10de:|1002:)([0-9a-f]{4})(?:10de|1002)?")
+#: A device id, then the subsystem's device and vendor ids.
+_BOARD = re.compile(r"(?:0x)?([0-9a-f]{4})(?:10de|1002)?:(?:0x)?([0-9a-f]{8})")
 
 
 def parse_gpus(text: str) -> list[str]:
     """Indices, ranges, PCI addresses and UUIDs, joined by commas. Ranges come back as their indices."""
-    return [key for word in text.split(",") for key in _parse_gpu(word.strip().lower())]
+    return [key for word in dict.fromkeys(text.split(",")) for key in _parse_gpu(word.strip().lower())]
+
+
+def parse_index(text: str) -> str:
+    if not re.fullmatch(r"\d{1,3}", text.strip(), re.ASCII) or int(text) >= MAX_GPUS:
+        raise BadInput(f"{quote(text)} is not a GPU's index. Use a number from 0 to {MAX_GPUS - 1}.")
+    return str(int(text))
 
 
 def _parse_gpu(word: str) -> list[str]:
     if found := _INDICES.fullmatch(word):
-        first, last = int(found[1]), int(found[2] or found[1])
+        first, last = int(parse_index(found[1])), int(parse_index(found[2] or found[1]))
         if first > last:
             raise BadInput(f"the range {word} runs backwards. Write {last}-{first}.")
         return [str(index) for index in range(first, last + 1)]
@@ -34,7 +44,9 @@ def _parse_gpu(word: str) -> list[str]:
 
 
 def parse_model(text: str) -> str:
-    """Words of a product name, or a PCI device id, in lower case."""
+    """Words of a product name, or a PCI device id and maybe its subsystem's, in lower case."""
+    if board := _BOARD.fullmatch(text.strip().lower()):
+        return ":".join(board.groups())
     found = _PCI_ID.fullmatch(text.strip().lower())
     model = found[1] if found else words(text)
     if not model:

@@ -24,12 +24,18 @@ class SimCommands:
         self._store = store
 
     def __call__(
-        self, command: Sequence[str], timeout: float | None = None, env: Mapping[str, str] | None = None
+        self,
+        command: Sequence[str],
+        timeout: float | None = None,
+        env: Mapping[str, str] | None = None,
+        cwd: str | None = None,
     ) -> Finished:
         is_in_pod = list(command[:2]) == ["chroot", POD_ROOT]
         program, *words = command[2:] if is_in_pod else command
         if os.path.isabs(program):  # a hook
-            return real.run([str(inside(self._store, program)), *words], timeout, env)
+            return real.run(
+                [str(inside(self._store, program)), *words], timeout, env, cwd and str(inside(self._store, cwd))
+            )
         world = self._store.read()
         is_elsewhere = program in ("nvidia-smi", "nvidia-modprobe") and is_in_pod != (Quirk.POD_DRIVER in world.quirks)
         if program in world.absent or is_elsewhere:

@@ -57,7 +57,8 @@ def _pci_devices(world: World) -> Folder:
 def _nvidia_device(world: World, card: NvidiaCard) -> Folder:
     is_up = "nvidia" in world.modules and time.time() >= world.ready_at
     driver = card.bound_to or ("nvidia" if is_up else "")
-    return {"vendor": "0x10de", "device": f"0x{card.spec.pci_id}", "class": "0x030200", **_driver(driver)}
+    board = {"subsystem_vendor": "0x10de", "subsystem_device": f"0x{card.board}"}
+    return {"vendor": "0x10de", "device": f"0x{card.spec.pci_id}", "class": "0x030200", **board, **_driver(driver)}
 
 
 def _amd_device(world: World, card: AmdCard) -> Folder:

@@ -39,6 +39,8 @@ class Card:
     #: Set if something other than the vendor's driver has it, such as vfio-pci.
     bound_to: str = ""
     lost: bool = False
+    #: The board's own device id.
+    board: str = "0000"
 
 
 @dataclass

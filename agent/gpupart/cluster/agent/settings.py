@@ -7,7 +7,17 @@ from typing import Literal
 
 from gpupart.model.errors import BadInput
 from gpupart.model.wording import quote
-from gpupart.profiles.readers import DURATION, FLAG, Reader, list_of, map_of, read_settings, section, value, word
+from gpupart.profiles.readers import (
+    DURATION,
+    FLAG,
+    list_of,
+    map_of,
+    read_settings,
+    section,
+    value,
+    whole_number,
+    word,
+)
 
 Evict = Literal["gpu-pods", "all", "none"]
 Naming = Literal["auto", "single", "mixed"]
@@ -64,25 +74,16 @@ def parse_agent_settings(text: str) -> AgentSettings:
     return read_settings(AgentSettings(), _READERS, io.BytesIO(text.encode(errors="replace")), "--settings")
 
 
-def _number(least: int) -> Reader:
-    def parse(text: str) -> int:
-        if not re.fullmatch(r"-?\d{1,10}", text.strip(), re.ASCII) or int(text) < least:
-            raise BadInput(f"{quote(text)} is not a whole number of at least {least}.")
-        return int(text)
-
-    return value(parse)
-
-
 def _config_map(text: str) -> str:
     if not re.fullmatch(r"[a-z0-9][a-z0-9-]*/[a-z0-9][a-z0-9.-]*", text):
         raise BadInput(f"{quote(text)} does not name a ConfigMap. Write it like gpu-operator/my-profiles.")
     return text
 
 
-RESOURCES = map_of(_number(0))
+RESOURCES = map_of(whole_number(0))
 DRAIN_READERS = {
     "evict": word(Evict),
-    "maxPriority": _number(-(2**31)),
+    "maxPriority": whole_number(-(2**31)),
     "timeout": DURATION,
     "deleteUnmanaged": FLAG,
     "deleteEmptyDirData": FLAG,
@@ -91,7 +92,7 @@ _CLIENTS = {"daemonSets": list_of(value(str)), "selectors": list_of(map_of(value
 _VERIFY = {
     "devicePlugin": FLAG,
     "strategy": word(Naming),
-    "replicas": _number(1),
+    "replicas": whole_number(1),
     "expectedResources": map_of(RESOURCES),
     "timeout": DURATION,
 }

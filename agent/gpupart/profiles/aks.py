@@ -1,0 +1,63 @@
+"""The variables with which AKS asks its script mig-partition.sh for a layout."""
+
+import re
+import shlex
+from collections.abc import Mapping
+
+from gpupart.model.errors import BadInput
+from gpupart.profiles.instances import parse_layout
+from gpupart.profiles.rules import Profile, Rule
+
+LAYOUT, SIZE = "NVIDIA_MIG_PROFILE_LAYOUT", "GPU_INSTANCE_PROFILE"
+UNIT = "mig-partition.service"
+
+_SETS_ONE = re.compile(rf"""^[ \t]*(Environment\b[^\n]*|export[ \t]+)?\b({LAYOUT}|{SIZE})=""", re.MULTILINE)
+
+
+def name_in(variables: Mapping[str, str], argument: str = "") -> str | None:
+    """A layout, or else one size to fill every GPU with. NVIDIA_MIG_STRATEGY is the device plugin's affair."""
+    layout, size = variables.get(LAYOUT, "").strip(), variables.get(SIZE, "").strip() or argument.strip()
+    return layout or (f"all-{size}" if size else None)
+
+
+def profile_named(name: str) -> Profile:
+    """Always a layout: no file's profile stands in for it."""
+    return Profile(name, (Rule(parse_layout(name)),), "spelt out")
+
+
+def is_aks(text: str) -> bool:
+    return bool(_SETS_ONE.search(text))
+
+
+def read_aks(text: str, origin: str) -> Profile:
+    """From a unit, a drop-in, or a file of variables."""
+    try:
+        name = name_in_unit(text)
+        if not name:
+            raise BadInput(f"{LAYOUT} and {SIZE} are both empty. Give one a value.")
+        return Profile("aks", profile_named(name).rules, origin)
+    except BadInput as error:
+        raise error.within(origin) from None
+
+
+def name_in_unit(text: str) -> str | None:
+    """Later lines win, as later drop-ins do."""
+    variables: dict[str, str] = {}
+    argument = ""
+    for line in text.replace("\\\n", " ").splitlines():
+        key, _, rest = (part.strip() for part in line.strip().removeprefix("export ").partition("="))
+        if key == "Environment":
+            variables = variables | dict(word.partition("=")[::2] for word in _words(rest)) if rest else {}
+        elif key in (LAYOUT, SIZE):
+            variables[key] = " ".join(_words(rest))
+        elif key == "ExecStart":
+            found = re.search(r"""mig-partition\.sh["']?\s+["']?(\w+)""", rest)
+            argument = found[1] if found else ""
+    return name_in(variables, argument)
+
+
+def _words(text: str) -> list[str]:
+    try:
+        return shlex.split(text[:10_000], comments=True)
+    except ValueError:
+        raise BadInput("a line that sets a variable has an unmatched quote. Close it.") from None
