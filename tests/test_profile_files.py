@@ -164,6 +164,11 @@ def test_a_rule_is_brought_to_one_spelling(load, rule, parsed):
         (json.dumps(CONFIG_MAP | {"data": {"a.yaml": one("{gpu: 0}")}}), "0.yaml:1, in a.yaml:4: a rule has no key"),
         ("version: 1\nprofiles:\n\tp: []", "0.yaml:3: .* Indent with spaces"),
         ("```yaml\n" + EXAMPLE, "0.yaml:1: .* Remove this line"),
+        ('{\n  // mine\n  "version": 1\n}', "0.yaml:2: .* Remove this line"),
+        (
+            json.dumps(CONFIG_MAP | {"data": {n: f"profiles: [&a [{n}{', 1' * 250}]{', *a' * 250}]" for n in "ab"}}),
+            "over 100,000",
+        ),
         (one("{gpus: 128, mig: 7g}"), "from 0 to 127"),
         (one("{mig: [" + "1g," * 65 + "]}"), "65 instances"),
         (one("&r {mig: 7g}") + "    - *r\n" * 256, "257 rules"),

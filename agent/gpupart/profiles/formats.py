@@ -10,7 +10,7 @@ from gpupart.profiles.dcm import read_dcm
 from gpupart.profiles.listing import Entry
 from gpupart.profiles.mig_parted import read_mig_parted
 from gpupart.profiles.native import read_native
-from gpupart.profiles.nodes import Node, parse_documents, read_text
+from gpupart.profiles.nodes import MAX_VALUES, Node, parse_documents, read_text, too_many_values
 
 MAX_DOCUMENTS = 64
 
@@ -25,16 +25,20 @@ def read_profiles(stream: BinaryIO, origin: str) -> Iterator[Entry]:
         return
     documents = parse_documents(text, origin)
     found: list[Node] = []
+    budget = MAX_VALUES  # for all the files in its ConfigMaps together
     for document in (inner for outer in documents for inner in _unwrapped(outer)):
         if len(found) == MAX_DOCUMENTS:
             raise document.error(f"a file may hold {MAX_DOCUMENTS} sets of profiles. Merge some, or split the file.")
+        if (budget := budget - document.size) < 0:
+            raise too_many_values(origin)
         found.append(document)
-        yield from _read(document)
     if documents and not found:
         raise documents[0].error(
             "these manifests have no ConfigMap with `profiles`, `mig-configs` or `gpu-config-profiles` in its data. "
             "Check that it is the right file."
         )
+    for document in found:
+        yield from _read(document)
 
 
 def _keys(node: Node) -> dict[str, Node]:

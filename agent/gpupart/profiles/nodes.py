@@ -48,6 +48,10 @@ class Node:
     def is_empty(self) -> bool:
         return self.raw.tag == "tag:yaml.org,2002:null"
 
+    @property
+    def size(self) -> int:
+        return MAX_VALUES - _count_values([self.raw], MAX_VALUES, MAX_DEPTH)
+
     def error(self, message: str) -> BadInput:
         return BadInput(f"{self.where}: {message}")
 
@@ -138,18 +142,19 @@ def parse_documents(text: str, file: str, offset: int = 0) -> list[Node]:
     except yaml.MarkedYAMLError as error:
         if "nesting" in str(error.problem):  # libyaml's own limit, which it meets as it looks ahead
             raise _too_deep(file) from None
-        mark = error.problem_mark
-        line = max(0, min(mark.line, text.rstrip("\n").count("\n"))) if mark else 0
-        raise BadInput(
-            f"{file}:{offset + line + 1}: not valid YAML: {error.problem}. {_advice(text.split(chr(10))[line])}"
-        ) from None
+        line, advice = _likely_fix(text, error.problem_mark.line if error.problem_mark else 0)
+        raise BadInput(f"{file}:{offset + line + 1}: not valid YAML: {error.problem}. {advice}") from None
     except (yaml.YAMLError, ValueError):
         raise _not_text(file) from None
     except RecursionError:
         raise _too_deep(file) from None
     except OverflowError:
-        raise BadInput(f"{file} has over {MAX_VALUES:,} values once its aliases are expanded. Split it.") from None
+        raise too_many_values(file) from None
     return [node for root in roots if not (node := Node(file, root, offset)).is_empty]
+
+
+def too_many_values(file: str) -> BadInput:
+    return BadInput(f"{file} has over {MAX_VALUES:,} values once its aliases are expanded. Split it.")
 
 
 def _too_deep(file: str) -> BadInput:
@@ -160,12 +165,14 @@ def _not_text(file: str) -> BadInput:
     return BadInput(f"{file} is not text that YAML can hold. Save it as UTF-8.")
 
 
-def _advice(line: str) -> str:
-    if "\t" in line[: len(line) - len(line.lstrip())]:
-        return "Indent with spaces, not tabs."
-    if line.lstrip().startswith(("```", "//", "/*")):
-        return "Remove this line; a comment begins with #."
-    return "Check the indentation, quotes and brackets."
+def _likely_fix(text: str, blamed: int) -> tuple[int, str]:
+    """The line to look at, from 0, and what to do there. The parser may stumble some lines after the cause."""
+    lines = text.rstrip("\n").split("\n")[: blamed + 1]
+    for number, line in enumerate(lines):
+        if line.lstrip().startswith(("```", "//", "/*")):
+            return number, "Remove this line; a comment begins with #."
+    has_tab = re.match(r" *\t", lines[-1])
+    return len(lines) - 1, "Indent with spaces, not tabs." if has_tab else "Check the indentation, quotes and brackets."
 
 
 def _tidy(text: str) -> str:

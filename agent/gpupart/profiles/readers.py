@@ -63,7 +63,7 @@ def word(literal: Any) -> Reader:
 
 def whole_number(least: int, most: int = 2**31 - 1) -> Reader:
     def read(node: "Node", what: str) -> int:
-        text = node.text(what).strip()
+        text = node.text(what).strip().removesuffix(".0")
         if not re.fullmatch(r"-?\d{1,10}", text, re.ASCII) or not least <= int(text) <= most:
             limit = f"from {least} to {most}" if most < 2**31 - 1 else f"of at least {least}"
             raise node.error(f"{what} cannot be {quote(text)}. Use a whole number {limit}.")
