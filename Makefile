@@ -35,6 +35,8 @@ image: bundle
 
 manifests:
 	$(HELM) template gpupart daemonset/chart --namespace gpupart >daemonset/gpupart.yaml
+	$(HELM) template gpupart daemonset/chart --namespace gpupart --set controller.enabled=true \
+		--show-only templates/controller.yaml >daemonset/controller.yaml
 
 lab:
 	hack/lab/install build/lab
@@ -47,6 +49,7 @@ e2e: $(VENV)/.test-tools lab bundle
 
 bench: $(VENV)/.test-tools lab bundle
 	PYTHONPATH=hack hack/lab/run $(BIN)/python -m bench.agent
+	PYTHONPATH=hack hack/lab/run $(BIN)/python -m bench.controller
 
 clean:
 	rm -rf $(VENV) build dist

@@ -30,7 +30,7 @@ def facts(survey):
 
 def test_a_survey_opens_the_driver_once_and_tells_a_new_label_from_drift_and_from_a_boot_that_never_ran(new):
     node = new("H100-80:2")
-    assert (facts(ask(node, "survey")), node.calls) == (("unasked", {"fit"}), [])
+    assert (facts(ask(node, "survey")), node.calls) == (("unasked", {"fit"}), ["open nvml"])
     assert (facts(ask(node, "survey", "7g")), node.calls) == (("differs", {"owed", "fit"}), ["open nvml"])
     assert become(node, "7g")["outcome"] == "applied"
     assert facts(ask(node, "survey", "7g")) == ("right", {"recorded", "fit"})

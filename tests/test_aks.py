@@ -88,6 +88,19 @@ def test_convert_reads_the_drop_in():
     assert ran.out == 'version: 1\nprofiles:\n  "aks":\n    - mig: all-2g\n'
 
 
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("GPU_INSTANCE_PROFILE=MIG1g\nexport\tnvidia_mig_profile_layout = MIG3g", "mig: [3g]"),
+        (f"ExecStart=/bin/bash /{SCRIPT} MIG2g", "mig: all-2g"),
+        ("Environment=NVIDIA_MIG_PROFILE_LAYOUT=MIG3g ,MIG2g", "',MIG2g' sets no variable"),
+    ],
+)
+def test_convert_passes_over_nothing_that_was_meant(text, shown):
+    ran = gpupart("convert", "-", stdin=text)
+    assert shown in ran.out + ran.err
+
+
 SIZES = st.sampled_from(["1g", "2g", "3g", "4g", "7g"])
 
 

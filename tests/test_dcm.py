@@ -47,6 +47,19 @@ def test_counts_that_do_not_add_up_to_the_machines_are_refused(new, gpus, is_con
     assert (ran.code, f"accounts for 8 AMD GPUs, and this machine has {gpus}" in ran.err, node.writes) == (2, True, [])
 
 
+@pytest.mark.parametrize(
+    "body", [profile(share("CPX"), skipped=[8]), profile(share("CPX", 9), share("SPX")), profile(share("CPX", 4))]
+)
+def test_validate_refuses_gpus_and_counts_that_the_machine_does_not_have(body):
+    ran = gpupart("validate", "-f", "-", "--gpus", "MI300X:8", stdin=config(p=body))
+    assert (ran.code, "and this machine has 8" in ran.err) == (2, True)
+
+
+def test_every_fault_of_an_entry_is_told():
+    (error,) = read(config(p=profile(share("XPX", -1, "NPS5")))).errors
+    assert len(str(error).splitlines()) == 3
+
+
 def test_a_skipped_gpu_is_said_to_follow_its_hives_memory_mode_or_the_change_is_refused(new):
     node, text = new("MI300X:2"), config(p=profile(share("CPX", memory="NPS4"), skipped=[0]))
     assert (node.run("apply", "-f", "-", stdin=text).code, node.writes) == (2, [])

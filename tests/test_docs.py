@@ -14,6 +14,7 @@ from gpupart.cli import main
 from gpupart.cluster.agent.monitor import Monitor
 from gpupart.cluster.agent.settings import AgentSettings, parse_agent_settings
 from gpupart.host.settings import Settings, load_settings
+from gpupart.rollout.monitor import RolloutMonitor
 from gpupart.sim.quirks import Quirk
 from nodes import gpupart
 
@@ -52,7 +53,9 @@ def test_the_charts_defaults_are_the_agents_and_its_versions_the_packages():
 
 
 def test_every_metric_is_documented():
-    names = re.findall(r"# TYPE (gpupart_\w+)", Monitor().answer("/metrics")[2].decode())
+    names = re.findall(
+        r"# TYPE (gpupart_\w+)", "".join(each().answer("/metrics")[2].decode() for each in (Monitor, RolloutMonitor))
+    )
     text = (ROOT / "docs/operating.md").read_text()
     assert len(names) > 5
     assert [name for name in names if f"`{name}" not in text and not name.endswith("_created")] == []

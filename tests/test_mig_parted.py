@@ -104,6 +104,7 @@ def test_a_gpu_without_mig_counts_in_the_indices_and_may_be_named_only_to_disabl
     ("text", "says"),
     [
         ("{mig-enabled: false}", "needs `devices`"),
+        ("{device-filter: [''], devices: all, mig-enabled: false}", "like 0x233010DE"),
         ("{devices: all}", "needs `mig-enabled`"),
         ("{devices: some, mig-enabled: false}", "not a GPU's index"),
         ("{devices: [], mig-enabled: false}", "matches no GPU"),
@@ -153,6 +154,19 @@ def test_skip_reset_leaves_the_mode_pending_and_neither_stops_the_daemon_nor_reb
 def test_valid_config_reads_no_gpu(node):
     assert (node.run("assert", "--valid-config", "-f", node.file, "-c", "small").code, node.calls) == (0, [])
     assert node.run("assert", "-a", "-f", node.file, "-c", "smal").code == 2
+
+
+@pytest.mark.parametrize(
+    ("words", "stdin"),
+    [(["all-balanced"], ""), (["-c", "all-balanced"], "version: v1\nmig-configs: {}"), (["-c", "7g"], CONFIG)],
+)
+def test_a_built_in_name_never_stands_in_for_one_that_the_file_should_have_had(node, words, stdin):
+    assert (node.run("apply", "-d", "-f", "-", *words, stdin=stdin).code, node.calls) == (2, [])
+
+
+def test_plan_shows_what_apply_would_make_of_the_variables_and_says_which_it_used(node):
+    ran = node.ok("plan", "small", env={"MIG_PARTED_CONFIG_FILE": str(node.file)})
+    assert ("create 3g.40gb" in ran.out, "from MIG_PARTED_CONFIG_FILE" in ran.err) == (True, True)
 
 
 def test_the_variables_stand_for_the_flags_and_the_flags_win(node):

@@ -38,3 +38,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The agent has not read the GPUs of {{ $labels.node }} for 30 minutes"
+      - alert: GPURolloutHalted
+        expr: gpupart_plan_phase{phase=~"Degraded|Invalid"} == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The PartitioningPlan {{ $labels.plan }} is {{ $labels.phase }}"
+          description: "`gpupart rollout status {{ $labels.plan }}` gives the reason."

@@ -60,10 +60,23 @@ host:
   # As in /etc/gpupart/config.yaml, whose own keys win. Hooks set here run as root on every node.
   settings: {}
 
+# Rolls PartitioningPlans across the nodes.
+controller:
+  enabled: false
+  # One leads, and the others stand by.
+  replicas: 1
+  resources:
+    requests:
+      cpu: 50m
+      memory: 128Mi
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
 # Take gpupart off every node. Wait for the rollout, then uninstall the chart.
 cleanup: false
 
-# Confines each agent to its own Node. Needs Kubernetes 1.30.
+# Confines each agent to its own Node, and the controller to one label. Needs Kubernetes 1.30.
 admissionPolicy: true
 
 metrics:

@@ -112,6 +112,11 @@ class ControlPlane:
 
     def call(self, method: str, path: str, body: Any = None, token: str = "") -> Any:
         """As an administrator, unless given a token."""
+        with self.open(method, path, body, token) as response:
+            text = response.read()
+        return json.loads(text) if text.startswith(b"{") else text
+
+    def open(self, method: str, path: str, body: Any = None, token: str = "") -> Any:
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         data = None if body is None else json.dumps(body).encode()
         headers = {"Content-Type": kind} | ({"Authorization": f"Bearer {token}"} if token else {})
@@ -119,9 +124,7 @@ class ControlPlane:
         opener = urllib.request.build_opener(
             urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=self._trust() if token else self._tls)
         )
-        with opener.open(request, timeout=30) as response:
-            text = response.read()
-        return json.loads(text) if text.startswith(b"{") else text
+        return opener.open(request, timeout=None if "watch=" in path else 30)
 
     def _trust(self) -> ssl.SSLContext:
         context = ssl.create_default_context(cafile=self.folder / "ca.crt")

@@ -3,7 +3,8 @@
 import click
 
 from gpupart import __version__
-from gpupart.cli import agent, change, check, completion, doctor, install, show, simulate, sync, translate
+from gpupart.cli import agent, change, check, completion, doctor, install, rollout, show, simulate, sync, translate
+from gpupart.cli.choosing import debug_option
 from gpupart.cli.options import sim_option
 
 __all__ = ["main"]
@@ -22,8 +23,7 @@ Exit codes:
 @click.group(context_settings={"help_option_names": ["-h", "--help"]}, epilog=_EXIT_CODES)
 @click.version_option(__version__, prog_name="gpupart")
 @sim_option
-# mig-parted's, which scripts pass. Every step is logged anyway.
-@click.option("-d", "--debug", is_flag=True, hidden=True, expose_value=False)
+@debug_option
 def main() -> None:
     """Keep a node's GPUs partitioned across reboots: NVIDIA MIG and AMD Instinct modes.
 
@@ -46,6 +46,8 @@ for _command in (
     sync.gate,
     agent.agent,
     agent.for_agent,
+    rollout.controller,
+    rollout.rollout,
     install.install,
     install.uninstall,
     doctor.doctor,

@@ -5,7 +5,9 @@ import os
 import re
 import signal
 import sys
+from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import click
 
@@ -16,12 +18,50 @@ from gpupart.model.codec import decode, encode
 from gpupart.model.errors import BadInput, GpupartError
 from gpupart.model.wording import quote
 
+if TYPE_CHECKING:
+    from gpupart.cluster.api import Api
+
+namespace_option = click.option(
+    "--namespace", envvar="POD_NAMESPACE", default="gpupart", help="Where the profile ConfigMaps are."
+)
+settings_option = click.option(
+    "--settings", envvar="GPUPART_AGENT_SETTINGS", default="", metavar="YAML", help="The chart's `agent`."
+)
+port_option = click.option(
+    "--port", type=click.IntRange(0, 65535), default=9412, help="For /healthz, /readyz and /metrics."
+)
+
+
+def log(text: str) -> None:
+    echo(plain(text), err=True)
+
+
+def check_names(**names: str) -> None:
+    for what, name in names.items():
+        if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", name):
+            raise BadInput(f"the {what} {quote(name)} is not a Kubernetes name. Use lower case, digits, . and -")
+
+
+def connect() -> "Api":
+    from gpupart.cluster.api import Api, ApiError
+
+    try:
+        (api := Api()).load_credential()
+    except ApiError as error:
+        raise BadInput(f"{error}. Give the pod its service account's token, or set KUBECONFIG.") from None
+    return api
+
+
+def stop_on_signals(stop: Callable[[], None]) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop())
+
 
 @click.command()
 @click.option("--node", envvar="NODE_NAME", required=True, metavar="NAME", help="This Node's name. Also NODE_NAME.")
-@click.option("--namespace", envvar="POD_NAMESPACE", default="gpupart", help="Where the profile ConfigMaps are.")
-@click.option("--settings", envvar="GPUPART_AGENT_SETTINGS", default="", metavar="YAML", help="The chart's `agent`.")
-@click.option("--port", type=click.IntRange(0, 65535), default=9412, help="For /healthz, /readyz and /metrics.")
+@namespace_option
+@settings_option
+@port_option
 @click.option("--host-root", metavar="DIR", help="In a pod: where the host's / is mounted. Installs gpupart there.")
 @click.option("--prefix", default="/opt/gpupart-agent", metavar="DIR", help="With --host-root: where on the host.")
 @click.option("--units/--no-units", default=True, help="With --host-root: install the boot units too.")
@@ -53,22 +93,13 @@ def agent(
     from gpupart.cluster.agent.monitor import Monitor
     from gpupart.cluster.agent.settings import parse_agent_settings
     from gpupart.cluster.agent.view import View
-    from gpupart.cluster.api import Api, ApiError
-
-    def log(text: str) -> None:
-        echo(plain(text), err=True)
 
     try:
-        for option, name in (("--node", node), ("--namespace", namespace)):
-            if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", name):
-                raise BadInput(f"{option} {quote(name)} is not a Kubernetes name. Use lower case, digits, . and -")
+        check_names(node=node, namespace=namespace)
         parsed = parse_agent_settings(settings)
         pod_host = PodHost.open(host_root, prefix, units, host_settings) if host_root is not None else None
-        api, monitor = Api(), Monitor()
-        api.load_credential()
+        api, monitor = connect(), Monitor()
         monitor.serve(port)
-    except ApiError as error:
-        sys.exit(Output().fail(BadInput(f"{error}. Give the pod its service account's token, or set KUBECONFIG.")))
     except GpupartError as error:
         sys.exit(Output().fail(error))
 
@@ -88,8 +119,7 @@ def agent(
             host, command=[*pod_host.command, *sim], environment=pod_host.environment, prepare=pod_host.prepare
         )
     running = Agent(api, View(api, node, namespace, parsed.config_maps), host, parsed, monitor, log)
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: running.stop())
+    stop_on_signals(running.stop)
     log(f"Watching node {node}.")
     running.run()
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import click
 
 from gpupart.cli import bars
-from gpupart.cli.choosing import choose, config_files, mig_parted_options, profile_argument
+from gpupart.cli.choosing import choose, config_files, from_variable, mig_parted_options, profile_argument
 from gpupart.cli.options import files_option, on_host
 from gpupart.cli.output import Output, tagged
 from gpupart.cli.progress import showing_progress
@@ -24,7 +24,7 @@ from gpupart.model.result import Result
 @files_option
 @mig_parted_options
 @click.option("-s", "--skip-reset", is_flag=True, envvar="MIG_PARTED_SKIP_RESET", help="Reset no GPU; exit 4 instead.")
-@click.option("-k", "--hooks-file", metavar="FILE", envvar="MIG_PARTED_HOOKS_FILE", help="Run mig-parted's hooks.")
+@click.option("-k", "--hooks-file", metavar="FILE", help="Run mig-parted's hooks.")
 @click.option("--no-persist", is_flag=True, help="Do not save the profile for the next boot.")
 @click.option("--forget-missing", is_flag=True, help="Accept that GPUs which have left the bus are gone.")
 @click.option("--force", is_flag=True, help="Apply although the Node's label decides the profile.")
@@ -53,9 +53,10 @@ def apply(
       gpupart apply -f profiles.yaml inference
       gpupart apply -f mig-parted.yaml -c all-balanced
     """
+    files, hooks_file = config_files(files), hooks_file or from_variable("MIG_PARTED_HOOKS_FILE")
     chosen = choose(host, files, profile, selected, mode_only)
     flags = {
-        "MIG_PARTED_CONFIG_FILE": "".join(config_files(files)[-1:]),
+        "MIG_PARTED_CONFIG_FILE": "".join(files[-1:]),
         "MIG_PARTED_SELECTED_CONFIG": chosen.name,
         "MIG_PARTED_HOOKS_FILE": hooks_file or "",
         "MIG_PARTED_SKIP_RESET": str(skip_reset).lower(),

@@ -6,7 +6,7 @@ from typing import Literal
 import click
 
 from gpupart.cli import bars
-from gpupart.cli.choosing import choose, mig_parted_options, profile_argument, profiles_argument
+from gpupart.cli.choosing import choose, config_files, mig_parted_options, profile_argument, profiles_argument
 from gpupart.cli.options import Offline, files_option, gpus_option, on_host
 from gpupart.cli.output import Output, tagged
 from gpupart.host import clients
@@ -41,7 +41,7 @@ def plan(out: Output, host: Host, profile: str | None, files: tuple[str, ...], g
       gpupart plan all-balanced
       gpupart plan 3g,2g,1g,1g --gpus H100-80:8
     """
-    chosen = host.library(files).find(profile)
+    chosen = host.library(config_files(files)).find(profile)
     if gpus is None:
         with Session.reading(host) as session:
             session.observe()
@@ -126,7 +126,7 @@ def assert_(
       gpupart assert all-1g && echo ready
       gpupart assert -f mig-parted.yaml -c all-balanced --mode-only
     """
-    chosen = choose(host, files, profile, selected, mode_only and not valid_config)
+    chosen = choose(host, config_files(files), profile, selected, mode_only and not valid_config)
     if valid_config:
         out.styled([tagged("ok", "green", f"{chosen.title} is well-formed. No GPU was read.")])
         return out.document(0, profile=chosen.name, hash=chosen.hash, valid=True)
@@ -183,7 +183,7 @@ def validate(out: Output, host: Host, profiles: tuple[str, ...], files: tuple[st
       gpupart validate -f profiles.yaml --gpus H100-80:8
       gpupart validate 4g,3g
     """
-    library = host.library(files)
+    library = host.library(config_files(files))
     verdicts = [_Verdict(None, "invalid", str(fault)) for fault in library.faults]
     library.faults.clear()
     try:
@@ -202,8 +202,6 @@ def validate(out: Output, host: Host, profiles: tuple[str, ...], files: tuple[st
     for name in dict.fromkeys((*named, *(() if profiles else library.entries))):
         verdicts.append(_judge(library, name, inventory, name in named, warnings))
     if not verdicts:
-        if files:
-            raise BadInput(f"{', '.join(files)} defines no profile. Check that it is the right file.")
         out.line(f"The settings are valid, and {host.config_dir / 'profiles.d'} has no profiles.")
 
     for each in verdicts:

@@ -8,9 +8,11 @@ from typing import Any
 import click
 
 from gpupart.cli.options import chosen_sim, open_host
+from gpupart.cli.output import echo, plain
 from gpupart.host.host import Host
 from gpupart.model.errors import BadInput, GpupartError
 from gpupart.model.inventory import Inventory
+from gpupart.model.wording import quote, suggest
 from gpupart.profiles.builtin import builtins_for
 from gpupart.profiles.rules import Profile
 
@@ -24,6 +26,8 @@ def _complete(context: click.Context, _: click.Parameter, typed: str) -> list[st
     return sorted({name for name in names if name.startswith(typed)})
 
 
+#: mig-parted's, which scripts pass. Every step is logged anyway.
+debug_option = click.option("-d", "--debug", is_flag=True, hidden=True, expose_value=False)
 profile_argument = click.argument("profile", required=False, shell_complete=_complete)
 profiles_argument = click.argument("profiles", nargs=-1, metavar="[PROFILE]...", shell_complete=_complete)
 
@@ -39,18 +43,29 @@ def mig_parted_options(command: Callable[..., Any]) -> Callable[..., Any]:
         envvar="MIG_PARTED_MODE_CHANGE_ONLY",
         help="Only whether MIG is on counts, and not the instances.",
     )
-    return selected(mode_only(command))
+    return selected(mode_only(debug_option(command)))
+
+
+def from_variable(name: str) -> str | None:
+    """Says so, because mig-parted's package sets some for every login shell."""
+    if value := os.environ.get(name):
+        echo(plain(f"Using {value}, from {name}."), err=True)
+    return value or None
 
 
 def config_files(files: tuple[str, ...]) -> tuple[str, ...]:
-    return files or tuple(filter(None, [os.environ.get("MIG_PARTED_CONFIG_FILE")]))
+    return files or tuple(filter(None, [from_variable("MIG_PARTED_CONFIG_FILE")]))
 
 
 def choose(host: Host, files: tuple[str, ...], profile: str | None, selected: str | None, mode_only: bool) -> Profile:
     if None not in (profile, selected) and profile != selected:
         raise BadInput("PROFILE and -c name different profiles. Leave one out.")
-    name = next((each for each in (profile, selected) if each is not None), None)
-    chosen = host.library(config_files(files)).find(
-        os.environ.get("MIG_PARTED_SELECTED_CONFIG") or None if name is None else name
-    )
+    if profile is None and selected is None:
+        selected = from_variable("MIG_PARTED_SELECTED_CONFIG")
+    library = host.library(files)
+    # To mig-parted a name means the file's, and a built-in one of that name may well differ.
+    if selected is not None and library.given and selected.strip() not in library.given:
+        hint = suggest(selected, library.given) or " For a built-in name, leave out -c."
+        raise BadInput(f"{', '.join(files)} has no profile named {quote(selected)}.{hint}")
+    chosen = library.find(profile if selected is None else selected)
     return chosen.mode_only() if mode_only else chosen

@@ -113,9 +113,7 @@ def convert(out: Output, file: str) -> int:
     """
     library = Library.load(None, [file])
     if not library.profiles:
-        raise BadInput(
-            "\n".join(map(str, library.errors)) or f"{file} defines no profile. Check that it is the right file."
-        )
+        raise BadInput("\n".join(map(str, library.errors)))
     _print_native(out, library.profiles)
     if services := dict.fromkeys(name for each in library.profiles for name in each.services):
         out.warn(

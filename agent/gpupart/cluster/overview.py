@@ -24,7 +24,7 @@ def row_for(node: Node) -> Row:
     status, label = node.document(STATUS), node.labels.get(PROFILE)
     reported, state, applied = status.get("profile"), node.labels.get(STATE), node.labels.get(APPLIED)
     wanted, reason = label or (str(reported) if reported else None), str(status.get("reason", ""))
-    if not status and wanted:
+    if not state and wanted:
         return Row(node.name, wanted, None, "unknown", "nothing has reported. Check that the agent runs on this node.")
     if status and node.boot_id and status.get("boot_id") != node.boot_id:
         return Row(node.name, wanted, None, "unknown", "nothing has reported since the node rebooted.")

@@ -8,7 +8,7 @@ from typing import Any
 from gpupart.cluster.api import Json
 from gpupart.cluster.draft import Draft
 from gpupart.cluster.node import APPLIED, CONDITION, STATE, STATUS, Node
-from gpupart.model.codec import encode
+from gpupart.model.codec import decode, encode
 from gpupart.model.inventory import Inventory
 from gpupart.model.standing import Named, Standing
 
@@ -29,7 +29,8 @@ def write_report(draft: Draft, standing: Standing, reporter: str, details: Mappi
         "inventory": _with_shared_offers(standing.inventory),
         **(details or {}),
     }
-    draft.write(STATUS, status if standing.state else {})
+    # An agent tells its inventory even if nothing is asked of it, for a plan's dry run.
+    draft.write(STATUS, status if standing.state or (details and standing.inventory.devices) else {})
 
 
 def condition_patch(node: Node, standing: Standing) -> Json | None:
@@ -70,3 +71,12 @@ def _with_shared_offers(inventory: Inventory) -> Json:
             offers += [] if offer in offers else [offer]
             gpu["offer"] = offers.index(offer)
     return {**document, "offers": offers}
+
+
+def inventory_from(document: Json) -> Inventory:
+    """Raises ValueError unless it is as a report has it."""
+    try:
+        gpus = [gpu | document["offers"][gpu["offer"]] if "offer" in gpu else gpu for gpu in document["gpus"]]
+    except (LookupError, TypeError) as error:
+        raise ValueError(error) from None
+    return decode(Inventory, document | {"gpus": gpus})

@@ -22,17 +22,21 @@ def back_off(failures: int, first: float = 0.25, longest: float = 15.0) -> float
 class Watch(Generic[T]):
     def __init__(self, api: Api, path: str, parse: Callable[[Json], T], **selectors: str) -> None:
         self._api, self._path, self._parse, self._selectors = api, path, parse, selectors
-        #: Replaced whole, so that other threads need no lock. None until the first list.
-        self._by_uid: dict[str, T] | None = None
-        self.is_current = False
-
-    @property
-    def has_listed(self) -> bool:
-        return self._by_uid is not None
+        #: With each object's version, since an answer to a write may be ahead of the watch.
+        self._by_uid: dict[str, tuple[int, T]] = {}
+        self._lock = threading.Lock()
+        self.has_listed = self.is_current = False
 
     @property
     def items(self) -> list[T]:
-        return list((self._by_uid or {}).values())
+        with self._lock:
+            return [item for _, item in self._by_uid.values()]
+
+    def take(self, raw: Json) -> T:
+        """An object from an answer, so that the next decision sees our own write."""
+        item = self._parse(raw)
+        self._keep(raw, item)
+        return item
 
     def read_now(self) -> list[T]:
         """From the server, for a decision that must not rest on a copy."""
@@ -62,22 +66,41 @@ class Watch(Generic[T]):
             time.sleep(back_off(failures))
 
     def _list(self, on_change: Callable[[], None]) -> str:
-        found, version = dict[str, T](), ""
+        with self._lock:
+            before = dict(self._by_uid)
+        listed, version = {}, ""
         for page in self._api.pages(self._path, **self._selectors):
             version = page["metadata"]["resourceVersion"]
-            found |= {item["metadata"]["uid"]: self._parse(item) for item in page.get("items") or ()}
-        self._by_uid, self.is_current = found, True
+            for raw in page.get("items") or ():
+                listed[raw["metadata"]["uid"]] = (_number(raw["metadata"]["resourceVersion"]), self._parse(raw))
+        with self._lock:
+            # Versions fall when etcd is restored, so the list stands, but for what we have written since it began.
+            self._by_uid = listed | {
+                k: v for k, v in self._by_uid.items() if v is not before.get(k) and v[0] > _number(version)
+            }
+        self.has_listed = self.is_current = True
         on_change()
         return version
 
     def _take(self, event: Json, on_change: Callable[[], None]) -> None:
-        if event["type"] == "BOOKMARK":
-            return
-        uid, items = event["object"]["metadata"]["uid"], dict(self._by_uid or {})
+        raw = event["object"]
         if event["type"] == "DELETED":
-            items.pop(uid, None)
-        else:
-            items[uid] = self._parse(event["object"])
-        if items != self._by_uid:
-            self._by_uid = items
+            with self._lock:
+                self._by_uid.pop(raw["metadata"]["uid"], None)
             on_change()
+        elif event["type"] != "BOOKMARK" and self._keep(raw, self._parse(raw)):
+            on_change()
+
+    def _keep(self, raw: Json, item: T) -> bool:
+        """Whether it is news."""
+        uid, version = raw["metadata"]["uid"], _number(raw["metadata"]["resourceVersion"])
+        with self._lock:
+            old = self._by_uid.get(uid)
+            if old and old[0] > version:
+                return False
+            self._by_uid[uid] = (version, item)
+        return not old or old[1] != item
+
+
+def _number(version: str) -> int:
+    return int(version) if version.isdigit() else 0

@@ -1,6 +1,5 @@
 """A machine, with the folders that gpupart uses on it."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -49,14 +48,9 @@ class Host:
         )
 
     def cluster_library(self, name: str) -> Library:
-        """For the Node's label, which means the same on every node that the cluster defines it for.
-
-        A ConfigMap that cannot be read counts only if it might define the name: one typo should not stop a fleet.
-        """
-        own, texts = Library.load(self.config_dir / "profiles.d"), self.mirror().texts
-        cluster, as_key = Library.of(texts), re.compile(rf"""(?<![\w.-]){re.escape(name)}["']?\s*(:|$)""", re.MULTILINE)
-        faults = cluster.faults and Library.of(each for each in texts if as_key.search(each.text)).faults
-        return Library(own.entries | cluster.entries, faults + own.faults)
+        """For the Node's label, which means the same on every node that the cluster defines it for."""
+        own, cluster = Library.load(self.config_dir / "profiles.d"), Library.for_name(self.mirror().texts, name)
+        return Library(own.entries | cluster.entries, cluster.faults + own.faults)
 
     def mirror(self) -> Mirror:
         try:

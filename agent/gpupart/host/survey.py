@@ -106,13 +106,14 @@ def _look(session: Session, request: Request | None, environ: Mapping[str, str],
     with suppress(BadInput):  # either it has just been noted, or the label overrules it
         chosen = chosen_on_host(session, environ)
     candidates = [each.profile for each in (wanted, chosen) if each and each.profile.rules]
-    try:
-        inventory = session.observe() if candidates or session.journal.left_to_kmm else Inventory()
-    except GpupartError as error:
-        inventory = Inventory()
-        errors.append(error)
-    held = next((each for each in candidates if findings.holds(each, inventory)), None)
     units = _systemd(session).units(list(RIVAL_UNITS))
+    rivals = tuple(" ".join(each) for each in find_rivals(session.machine.files, units or {}))
+    inventory = Inventory()
+    try:  # even a look could get in the way of a manager that has these GPUs to itself
+        inventory = session.observe() if candidates or session.journal.left_to_kmm or not rivals else inventory
+    except GpupartError as error:
+        errors += [error] if candidates else []
+    held = next((each for each in candidates if findings.holds(each, inventory)), None)
     found = Survey(
         finding="failed" if errors else "unasked",
         reason="\n".join(map(str, errors)) or "no profile is chosen.",
@@ -122,7 +123,7 @@ def _look(session: Session, request: Request | None, environ: Mapping[str, str],
         is_fit=bool(held) or not _has_failed(session) or not (errors or candidates),
         awaits_kmm=bool(session.journal.left_to_kmm and inventory.without_driver("amd")),
         inventory=inventory,
-        rivals=tuple(" ".join(each) for each in find_rivals(session.machine.files, units or {})),
+        rivals=rivals,
         warnings=(*findings.warnings(inventory), *map(str, Library.of(session.host.mirror().texts).faults)),
         is_simulated=session.machine.simulated,
     )

@@ -120,10 +120,12 @@ def _check_applies(profile: Profile, inventory: Inventory) -> None:
 def _check_counts(profile: Profile, inventory: Inventory) -> None:
     for rule in profile.rules:
         present = [each for each in inventory.devices if each.vendor == rule.vendor]
-        if rule.gpu_count not in (None, len(present)) and any(map(rule.is_for_model_of, present)):
-            raise NoMatch(
-                f"profile {quote(profile.name)} accounts for {rule.gpu_count} {VENDOR_NAMES[rule.vendor]} GPUs, and "
-                f"this machine has {len(present)}. Correct its `gpuCount`, or its `numGPUsAssigned` and `skippedGPUs`."
+        is_off = rule.gpu_count not in (None, len(present)) or len(present) < (rule.min_gpus or 0)
+        if is_off and any(map(rule.is_for_model_of, present)):
+            asked = rule.gpu_count or f"at least {rule.min_gpus}"
+            raise Impossible(
+                f"profile {quote(profile.name)} accounts for {asked} {VENDOR_NAMES[rule.vendor]} GPUs, and this "
+                f"machine has {len(present)}. Correct its counts, or its `skippedGPUs`."
             )
 
 

@@ -5,13 +5,17 @@ import shlex
 from collections.abc import Mapping
 
 from gpupart.model.errors import BadInput
+from gpupart.model.wording import quote
 from gpupart.profiles.instances import parse_layout
 from gpupart.profiles.rules import Profile, Rule
 
 LAYOUT, SIZE = "NVIDIA_MIG_PROFILE_LAYOUT", "GPU_INSTANCE_PROFILE"
 UNIT = "mig-partition.service"
 
-_SETS_ONE = re.compile(rf"""^[ \t]*(Environment\b[^\n]*|export[ \t]+)?\b({LAYOUT}|{SIZE})=""", re.MULTILINE)
+_SETS_ONE = re.compile(
+    rf"^[ \t]*(Environment\b.*|export[ \t]+)?\b({LAYOUT}|{SIZE})[ \t]*=|^[ \t]*ExecStart\b.*mig-partition\.sh",
+    re.MULTILINE | re.IGNORECASE,
+)
 
 
 def name_in(variables: Mapping[str, str], argument: str = "") -> str | None:
@@ -45,15 +49,22 @@ def name_in_unit(text: str) -> str | None:
     variables: dict[str, str] = {}
     argument = ""
     for line in text.replace("\\\n", " ").splitlines():
-        key, _, rest = (part.strip() for part in line.strip().removeprefix("export ").partition("="))
-        if key == "Environment":
-            variables = variables | dict(word.partition("=")[::2] for word in _words(rest)) if rest else {}
-        elif key in (LAYOUT, SIZE):
-            variables[key] = " ".join(_words(rest))
-        elif key == "ExecStart":
+        key, _, rest = (part.strip() for part in re.sub(r"^\s*export\s+", "", line).partition("="))
+        if key.upper() == "ENVIRONMENT":
+            variables = variables | dict(map(_assignment, _words(rest))) if rest else {}
+        elif key.upper() in (LAYOUT, SIZE):
+            variables[key.upper()] = " ".join(_words(rest))
+        elif key.upper() == "EXECSTART":
             found = re.search(r"""mig-partition\.sh["']?\s+["']?(\w+)""", rest)
             argument = found[1] if found else ""
     return name_in(variables, argument)
+
+
+def _assignment(word: str) -> tuple[str, str]:
+    name, equals, value = word.partition("=")
+    if not equals:
+        raise BadInput(f"{quote(word)} sets no variable. Put quotes around an assignment that has spaces in it.")
+    return name.upper(), value
 
 
 def _words(text: str) -> list[str]:

@@ -6,9 +6,9 @@ from itertools import count, islice
 
 from gpupart.model.errors import BadInput
 from gpupart.model.services import parse_service
-from gpupart.profiles.listing import Entry, each_profile, each_rule
+from gpupart.profiles.listing import Entry, each_profile, each_rule, every
 from gpupart.profiles.nodes import Node
-from gpupart.profiles.readers import whole_number
+from gpupart.profiles.readers import value, whole_number
 from gpupart.profiles.rules import AmdModes, Rule, parse_compute, parse_memory
 from gpupart.profiles.selectors import MAX_GPUS, in_order, parse_index
 
@@ -51,7 +51,8 @@ def _rules(body: Node) -> tuple[Rule, ...]:
     free = (str(index) for index in count() if str(index) not in skipped)
     rules = [Rule(each.modes, in_order(islice(free, each.gpus)), gpu_count=total) for each in shares if each.gpus]
     if not total:
-        rules.append(Rule(shares[-1].modes, excluded=in_order([*skipped, *(gpu for r in rules for gpu in r.gpus)])))
+        taken = in_order([*skipped, *(gpu for rule in rules for gpu in rule.gpus)])
+        rules.append(Rule(shares[-1].modes, excluded=taken, min_gpus=int(taken[-1]) + 1 if taken else None))
     return tuple(rules)
 
 
@@ -81,7 +82,11 @@ def _share(node: Node) -> _Share:
     keys = node.mapping("an entry", ("computePartition", "memoryPartition", "numGPUsAssigned"))
     if "computePartition" not in keys:
         raise node.error('an entry needs `computePartition`. Add it, as in "computePartition": "CPX".')
-    given = {key: value for key, value in keys.items() if not value.is_empty}
-    memory = given["memoryPartition"].parse("`memoryPartition`", parse_memory) if "memoryPartition" in given else None
-    gpus = whole_number(0, MAX_GPUS)(given["numGPUsAssigned"], "`numGPUsAssigned`") if "numGPUsAssigned" in given else 0
-    return _Share(node, AmdModes(keys["computePartition"].parse("`computePartition`", parse_compute), memory), gpus)
+    readers = {
+        "computePartition": value(parse_compute),
+        "memoryPartition": value(parse_memory),
+        "numGPUsAssigned": whole_number(0, MAX_GPUS),
+    }
+    given = [key for key in keys if key == "computePartition" or not keys[key].is_empty]
+    read = dict(zip(given, every(given, lambda key: readers[key](keys[key], f"`{key}`")), strict=True))
+    return _Share(node, AmdModes(read["computePartition"], read.get("memoryPartition")), read.get("numGPUsAssigned", 0))

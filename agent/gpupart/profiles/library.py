@@ -1,10 +1,11 @@
 """The profiles that a run can name: those in files first, then the built-in ones."""
 
 import io
+import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO
 
@@ -39,7 +40,10 @@ class Library:
             if path.suffix.lower() in SUFFIXES and not path.name.startswith("."):
                 library._add(_read(str(path)))
         for file in dict.fromkeys(files):
-            library.given += library._add(_read(file))
+            faults, names = len(library.faults), library._add(_read(file))
+            library.given += names
+            if not names and len(library.faults) == faults:  # as after a failed command in a pipe
+                library.faults.append(BadInput(f"{file} defines no profile. Check that it is the right file."))
         return library
 
     @classmethod
@@ -48,6 +52,12 @@ class Library:
         for each in texts:
             library._add(_parse_text(each))
         return library
+
+    @classmethod
+    def for_name(cls, texts: Sequence[ProfileText], name: str) -> "Library":
+        """A text that cannot be read counts only if it might define the name: one typo should not stop a fleet."""
+        library, as_key = cls.of(texts), re.compile(rf"""(?<![\w.-]){re.escape(name)}["']?\s*(:|$)""", re.MULTILINE)
+        return cls(library.entries, library.faults and cls.of(e for e in texts if as_key.search(e.text)).faults)
 
     def find(self, name: str | None) -> Profile:
         """Without a name, the only profile in the given files."""
@@ -109,7 +119,7 @@ def _parse_text(given: ProfileText) -> Iterator[tuple[str, Profile | BadInput]]:
     yield from _remembered(given)
 
 
-@cache  # a run asks several times, and YAML is slow
+@lru_cache(maxsize=64)  # a run asks several times, and YAML is slow
 def _remembered(given: ProfileText) -> tuple[tuple[str, Profile | BadInput], ...]:
     return tuple(_parse(io.BytesIO(given.text.encode(errors="replace")), given.origin))
 

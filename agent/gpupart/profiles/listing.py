@@ -1,6 +1,6 @@
 """What every format has: profiles by name, of which one may be invalid without harm to its neighbours."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from gpupart.model.errors import BadInput
@@ -8,6 +8,7 @@ from gpupart.model.wording import quote
 from gpupart.profiles.nodes import Node
 from gpupart.profiles.rules import Profile, Rule
 
+S = TypeVar("S")
 T = TypeVar("T")
 Entry = tuple[str, Profile | BadInput]
 
@@ -30,12 +31,16 @@ def each_profile(listed: Node, what: str, read: Callable[[Node], tuple[Rule, ...
 
 
 def each_rule(listed: Node, example: str, read: Callable[[Node], T]) -> tuple[T, ...]:
-    """Raises one error that lists the fault of every rule."""
     items = [] if listed.is_empty else listed.items()
     if not items:
         raise listed.error(f"the profile has no rules. Add one, such as `{example}`.")
     if len(items) > MAX_RULES:
         raise listed.error(f"the profile has {len(items)} rules, and may have {MAX_RULES}. Give a rule several GPUs.")
+    return every(items, read)
+
+
+def every(items: Iterable[S], read: Callable[[S], T]) -> tuple[T, ...]:
+    """Raises one error that lists the fault of every item."""
     rules, faults = [], []
     for item in items:
         try:

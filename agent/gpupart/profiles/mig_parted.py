@@ -35,8 +35,9 @@ def _rule(node: Node) -> Rule:
     if not devices.items():
         raise devices.error("`devices` is empty, so the entry matches no GPU. Write `all`, or list indices.")
     indices = () if is_all else in_order(item.parse("a device", parse_index) for item in devices.items())
-    filters = keys["device-filter"].items() if "device-filter" in keys else []
-    models = (each.parse("a filter", _model) for each in filters if not each.is_empty and each.text("a filter").strip())
+    given = keys.get("device-filter")
+    is_unfiltered = not given or given.is_empty or (not given.is_list and not given.text("a filter").strip())
+    models = [each.parse("a filter", _model) for each in given.items()] if given and not is_unfiltered else []
     return Rule(_layout(keys), indices, models=in_order(models))
 
 

@@ -11,7 +11,7 @@ from gpupart.profiles.readers import whole_number
 from gpupart.profiles.rules import AmdModes, Profile, Rule, parse_compute, parse_memory
 from gpupart.profiles.selectors import MAX_GPUS, in_order, parse_gpus, parse_model
 
-_RULE_KEYS = ("gpus", "except", "model", "gpuCount", "mig", "compute", "memory")
+_RULE_KEYS = ("gpus", "except", "model", "gpuCount", "minGpus", "mig", "compute", "memory")
 
 
 def read_native(document: Node) -> Iterator[Entry]:
@@ -46,6 +46,7 @@ def _rule(node: Node) -> Rule:
         _gpus("except", listed("except")),
         in_order(item.parse("model", parse_model) for item in listed("model")),
         whole_number(1, MAX_GPUS)(keys["gpuCount"], "`gpuCount`") if "gpuCount" in keys else None,
+        whole_number(1, MAX_GPUS)(keys["minGpus"], "`minGpus`") if "minGpus" in keys else None,
     )
 
 

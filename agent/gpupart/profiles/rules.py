@@ -48,6 +48,7 @@ class Rule:
     models: tuple[str, ...] = ()
     #: How many GPUs of its vendor the machine has to have.
     gpu_count: int | None = None
+    min_gpus: int | None = None
 
     @property
     def vendor(self) -> Vendor:
@@ -70,7 +71,7 @@ class Rule:
         added by a later release changes no hash."""
         selectors = {"gpus": self.gpus, "except": self.excluded, "model": self.models}
         document: dict[str, Any] = {key: list(value) for key, value in selectors.items() if value}
-        document |= {"gpuCount": self.gpu_count} if self.gpu_count else {}
+        document |= {key: n for key, n in (("gpuCount", self.gpu_count), ("minGpus", self.min_gpus)) if n}
         if isinstance(self.wants, AmdModes):
             memory = {"memory": self.wants.memory} if self.wants.memory else {}
             return document | {"compute": self.wants.compute} | memory
@@ -91,7 +92,8 @@ class Rule:
             memory = parse_memory(decode(str, data["memory"])) if "memory" in data else None
             wants = AmdModes(parse_compute(decode(str, data.get("compute"))), memory)
         gpus, excluded, models = (tuple(decode(list[str], data.get(key, []))) for key in ("gpus", "except", "model"))
-        return cls(wants, gpus, excluded, models, decode(int, data["gpuCount"]) if "gpuCount" in data else None)
+        exactly, least = (decode(int, data[key]) if key in data else None for key in ("gpuCount", "minGpus"))
+        return cls(wants, gpus, excluded, models, exactly, least)
 
 
 def keys_of(device: Device) -> set[str]:

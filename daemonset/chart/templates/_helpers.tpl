@@ -6,10 +6,18 @@
 {{ include "gpupart.name" . }}-agent
 {{- end -}}
 
+{{- define "gpupart.controller" -}}
+{{ include "gpupart.name" . }}-controller
+{{- end -}}
+
+{{- define "gpupart.image" -}}
+{{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+{{- end -}}
+
 {{- define "gpupart.selector" -}}
 app.kubernetes.io/name: gpupart
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
-app.kubernetes.io/component: agent
+app.kubernetes.io/component: {{ .component | default "agent" }}
 {{- end -}}
 
 {{- define "gpupart.labels" -}}
@@ -22,10 +30,11 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- if . }}{{ toYaml . | replace "$" "$$" | quote }}{{ else }}""{{ end -}}
 {{- end -}}
 
-{{/* A role for the agent, and its binding. Takes root, rules and suffix; with a namespace it is not cluster-wide. */}}
+{{/* A role and its binding. Takes root, whose `component` says for whom, rules and suffix; with a namespace it is not cluster-wide. */}}
 {{- define "gpupart.role" -}}
 {{- $kind := .namespace | empty | ternary "ClusterRole" "Role" }}
-{{- $name := printf "%s%s" (include "gpupart.agent" .root) .suffix }}
+{{- $account := include (printf "gpupart.%s" (.root.component | default "agent")) .root }}
+{{- $name := printf "%s%s" $account .suffix }}
 {{- range $each := list $kind (printf "%sBinding" $kind) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -41,7 +50,22 @@ rules: {{- $.rules | trim | nindent 2 }}
 {{- else }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ include "gpupart.agent" $.root }}, namespace: {{ $.root.Release.Namespace | quote }}}
+  - {kind: ServiceAccount, name: {{ $account }}, namespace: {{ $.root.Release.Namespace | quote }}}
 {{- end }}
+{{- end }}
+{{- end -}}
+
+{{/* What both need: the profiles, and Events. */}}
+{{- define "gpupart.commonRoles" -}}
+{{- include "gpupart.role" (dict "root" . "suffix" "-profiles" "namespace" .Release.Namespace "rules" `
+- {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
+`) }}
+{{- /* Events about what has no namespace belong in the default namespace. */}}
+{{- include "gpupart.role" (dict "root" . "suffix" "-events" "namespace" "default" "rules" `
+- {apiGroups: [""], resources: [events], verbs: [create]}
+`) }}
+{{- range .Values.agent.configMaps }}
+{{- $rules := printf `- {apiGroups: [""], resources: [configmaps], resourceNames: [%q], verbs: [list, watch]}` (base .) }}
+{{- include "gpupart.role" (dict "root" $ "suffix" (printf "-reads-%s" (base .)) "namespace" (dir .) "rules" $rules) }}
 {{- end }}
 {{- end -}}

@@ -48,7 +48,7 @@ spec:
       {{- end }}
       containers:
         - name: agent
-          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          image: {{ include "gpupart.image" . }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - agent

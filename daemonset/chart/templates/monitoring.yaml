@@ -8,7 +8,7 @@ metadata:
   labels: {{- $labels | nindent 4 }}
 spec:
   selector:
-    matchLabels: {{- include "gpupart.selector" . | nindent 6 }}
+    matchLabels: {{- omit (include "gpupart.selector" . | fromYaml) "app.kubernetes.io/component" | toYaml | nindent 6 }}
   podMetricsEndpoints:
     - port: metrics
       relabelings:

@@ -12,14 +12,4 @@ metadata:
 - {apiGroups: [kmm.sigs.x-k8s.io], resources: [modules], verbs: [list]}
 - {apiGroups: [kmm.sigs.x-k8s.io], resources: [nodemodulesconfigs], verbs: [delete]}
 `) }}
-{{- include "gpupart.role" (dict "root" . "suffix" "-profiles" "namespace" .Release.Namespace "rules" `
-- {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
-`) }}
-{{- /* Events about a Node belong in the default namespace. */}}
-{{- include "gpupart.role" (dict "root" . "suffix" "-events" "namespace" "default" "rules" `
-- {apiGroups: [""], resources: [events], verbs: [create]}
-`) }}
-{{- range .Values.agent.configMaps }}
-{{- $rules := printf `- {apiGroups: [""], resources: [configmaps], resourceNames: [%q], verbs: [list, watch]}` (base .) }}
-{{- include "gpupart.role" (dict "root" $ "suffix" (printf "-reads-%s" (base .)) "namespace" (dir .) "rules" $rules) }}
-{{- end }}
+{{- include "gpupart.commonRoles" . }}

@@ -10,6 +10,7 @@ import yaml
 from e2e.agent.cluster import WHOLE
 from e2e.hosts import ClusterNode
 from gpupart.cluster.agent.monitor import Monitor
+from gpupart.rollout.monitor import RolloutMonitor
 from lab import REPO, installed
 from lab.site import CHART
 from nodes import gpupart
@@ -20,8 +21,11 @@ UNIT = "/etc/systemd/system/gpupart-boot.service"
 def test_the_plain_manifests_are_the_charts_and_the_api_server_takes_them(api):
     rendered = api.helm("template", "gpupart", CHART, "--namespace", "gpupart").stdout
     assert rendered == (REPO / "daemonset/gpupart.yaml").read_text(), "run `make manifests`"
+    only = ("--set=controller.enabled=true", "--show-only=templates/controller.yaml")
+    controller = api.helm("template", "gpupart", CHART, "--namespace", "gpupart", *only).stdout
+    assert controller == (REPO / "daemonset/controller.yaml").read_text(), "run `make manifests`"
     api.call("POST", "/api/v1/namespaces", {"metadata": {"name": "gpupart"}})
-    for each in yaml.safe_load_all(rendered):
+    for each in filter(None, yaml.safe_load_all(f"{rendered}\n---\n{controller}")):
         group = "/api/v1" if each["apiVersion"] == "v1" else f"/apis/{each['apiVersion']}"
         place = f"/namespaces/{each['metadata']['namespace']}" if "namespace" in each["metadata"] else ""
         plural = f"{each['kind'].lower()}s".replace("ys", "ies")
@@ -51,7 +55,7 @@ def test_the_example_alerts_are_valid_fire_and_use_metrics_that_exist(api, tmp_p
     rendered = api.helm("template", CHART, values={"metrics": {"alerts": True, "podMonitor": True}}).stdout
     (rules,) = (each["spec"] for each in yaml.safe_load_all(rendered) if each["kind"] == "PrometheusRule")
     (tmp_path / "rules.yaml").write_text(json.dumps(rules))
-    exposed = Monitor().answer("/metrics")[2].decode()
+    exposed = "".join(each().answer("/metrics")[2].decode() for each in (Monitor, RolloutMonitor))
     for rule in rules["groups"][0]["rules"]:
         (metric,) = {word.strip("(").partition("{")[0] for word in rule["expr"].split() if "gpupart_" in word}
         assert f"# TYPE {metric} " in exposed

@@ -15,12 +15,16 @@ from gpupart.planning.survey import Survey
 class Drain:
     workloads: tuple[Pod, ...]
     clients: tuple[Pod, ...]
-    #: Why some workloads are only waited for.
-    waits: tuple[str, ...]
+    #: The workloads that are only waited for, by name, and why.
+    awaited: dict[str, str]
     #: What no drain would clear.
     refusals: tuple[str, ...]
     #: Processes whose pod has gone from the API server.
     lingering: tuple[str, ...]
+
+    @property
+    def waits(self) -> tuple[str, ...]:
+        return tuple(f"pod {name} {why}" for name, why in self.awaited.items())
 
 
 def drain_for(survey: Survey, pods: Iterable[Pod], policy: DrainPolicy, known: ClientPolicy, fence: Fence) -> Drain:
@@ -51,7 +55,7 @@ def drain_for(survey: Survey, pods: Iterable[Pod], policy: DrainPolicy, known: C
     return Drain(
         tuple(workloads),
         tuple(clients),
-        tuple(f"pod {name} {why}" for name, why in waits.items()),
+        waits,
         tuple(refusals),
         tuple(f"{holder} still has the GPU." for holder in survey.blockers if holder.pod and holder.pod not in present),
     )

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from queue import Empty, SimpleQueue
 
 from gpupart.cluster.agent import hostlink, neighbours, publish
 from gpupart.cluster.agent.changing import POLL_SECONDS
@@ -15,14 +14,15 @@ from gpupart.cluster.agent.fence import KMM_API, Fence
 from gpupart.cluster.agent.hostlink import HostLink
 from gpupart.cluster.agent.monitor import Monitor
 from gpupart.cluster.agent.pods import Pod
-from gpupart.cluster.agent.publish import Event
 from gpupart.cluster.agent.sequence import decide
 from gpupart.cluster.agent.settings import AgentSettings
 from gpupart.cluster.agent.view import View
 from gpupart.cluster.agent.wish import wish_of
 from gpupart.cluster.api import CONFLICT, Api, ApiError, path_of
+from gpupart.cluster.events import Event
 from gpupart.cluster.node import Node
 from gpupart.cluster.report import condition_patch
+from gpupart.cluster.wakes import Wakes
 from gpupart.cluster.watch import back_off
 from gpupart.model.result import Result
 from gpupart.planning.survey import Order, Survey
@@ -42,9 +42,8 @@ class Agent:
     ) -> None:
         self._api, self._view, self._host, self._settings = api, view, host, settings
         self._monitor, self._log = monitor, log
-        #: A queue, because a signal handler may put into one.
-        self._wakes: SimpleQueue[None] = SimpleQueue()
-        self._is_stopping = self._has_reported = False
+        self._wakes = Wakes()
+        self._has_reported = False
         self._order: Order | None = None
         self._survey = Survey(finding="unasked")
         self._survey_due = self._kmm_due = -math.inf
@@ -55,14 +54,13 @@ class Agent:
 
     def stop(self) -> None:
         """After the step in hand. The next agent goes on from the Node."""
-        self._is_stopping = True
-        self._wakes.put(None)
+        self._wakes.stop()
 
     def run(self) -> None:
         self._monitor.is_ready = lambda: self._has_reported and self._view.is_current
-        self._view.start(lambda: self._wakes.put(None), self._complain)
+        self._view.start(self._wakes.wake, self._complain)
         failures = 0
-        while not self._is_stopping:
+        while not self._wakes.is_stopping:
             self._monitor.expect_back_within(3 * hostlink.MAX_SECONDS)
             try:
                 pause = self._step() if self._view.has_listed else self._settings.interval
@@ -78,10 +76,7 @@ class Agent:
                     self._has_reported = False
                     self._complain(error)
             self._monitor.expect_back_within(pause + 60)
-            with suppress(Empty):
-                self._wakes.get(timeout=max(0, pause))
-                while True:
-                    self._wakes.get_nowait()
+            self._wakes.wait(pause)
 
     def _step(self) -> float:
         """Returns the seconds until there is more to do, if nothing happens."""
@@ -100,7 +95,7 @@ class Agent:
                 break
         self._publish(facts, decision)
         self._result, self._has_reported = None, True
-        if not self._is_stopping and self._act(facts.node, decision.action):
+        if not self._wakes.is_stopping and self._act(facts.node, decision.action):
             return 0
         return min(self._survey_due - time.monotonic(), (decision.wake_at or math.inf) - time.time())
 
@@ -119,7 +114,7 @@ class Agent:
 
     def _order_for(self, node: Node) -> Order:
         request = wish_of(node, self._settings).request
-        return Order(request=request, texts=self._view.texts, has_kmm=bool(self._fence.module))
+        return Order(request=request, texts=self._view.profiles.texts, has_kmm=bool(self._fence.module))
 
     def _survey_if_due(self, node: Node) -> bool:
         if neighbours.is_driver_going(node):
@@ -208,7 +203,9 @@ class Agent:
     def _tell(self, node: Node, event: Event) -> None:
         self._log(f"{event.reason}: {event.message}")
         try:
-            self._api.call("POST", "/api/v1/namespaces/default/events", event.about(node))
+            event.send(
+                self._api, {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.raw["metadata"]["uid"]}
+            )
         except ApiError as error:  # the Node says it too
             self._complain(error)
 

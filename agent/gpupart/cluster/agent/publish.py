@@ -1,7 +1,7 @@
 """A decision as a patch to the Node, and as Events."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from gpupart.cluster.agent import wish
 from gpupart.cluster.agent.decision import ATTEMPT, Attempt, Decision, Facts, Holds
@@ -9,8 +9,9 @@ from gpupart.cluster.agent.fence import STARTUP_TAINT
 from gpupart.cluster.agent.neighbours import OPERAND_LABELS
 from gpupart.cluster.api import Json
 from gpupart.cluster.draft import Draft
+from gpupart.cluster.events import Event
 from gpupart.cluster.node import STATUS, Node
-from gpupart.cluster.report import camel_case, timestamp, write_report
+from gpupart.cluster.report import camel_case, write_report
 from gpupart.model.codec import encode
 from gpupart.model.standing import Named, Standing
 
@@ -19,32 +20,6 @@ AGENT_LABEL = "gpupart.io/agent"
 _SHIELDS = ("karpenter.sh/do-not-disrupt", "cluster-autoscaler.kubernetes.io/scale-down-disabled")
 _MAX_REJECTED = 20
 NOTHING = Standing(state=None, reason="", boot_id="")
-
-
-@dataclass(frozen=True)
-class Event:
-    reason: str
-    message: str
-    is_warning: bool = False
-
-    def about(self, node: Node) -> Json:
-        now = timestamp()
-        return {
-            "metadata": {"generateName": f"{node.name[:200].rstrip('.-')}-"},
-            "involvedObject": {
-                "apiVersion": "v1",
-                "kind": "Node",
-                "name": node.name,
-                "uid": node.raw["metadata"]["uid"],
-            },
-            "type": "Warning" if self.is_warning else "Normal",
-            "reason": f"GPUPartition{self.reason}",
-            "message": self.message[:1000],
-            "source": {"component": "gpupart", "host": node.name},
-            "firstTimestamp": now,
-            "lastTimestamp": now,
-            "count": 1,
-        }
 
 
 def standing_for(facts: Facts, decision: Decision) -> Standing:
@@ -93,7 +68,7 @@ def clean_draft(node: Node, has_vendor_labels: bool, is_host_clean: bool) -> Dra
 
 def news(before: Node, after: Node) -> Iterator[Event]:
     old, new = before.document(STATUS), after.document(STATUS)
-    if new and any(old.get(key) != new[key] for key in ("state", "reason", "boot_id")):
+    if new.get("state") and any(old.get(key) != new[key] for key in ("state", "reason", "boot_id")):
         word = "Drifted" if new["drifted"] else camel_case(new["state"])
         yield Event(word, new["reason"], new["drifted"] or new["state"] in ("failed", "reboot-required"))
     known = old.get("rejected_pods")

@@ -43,7 +43,7 @@ def compare(survey: Survey, policy: VerifyPolicy, override: Counts | None, offer
     advertised = Counter[str]()
     for name, amount in offered.items():
         if vendor_of(name) in vendors or name in (override or ()):
-            advertised[name if override else name.removesuffix(".shared")] += _whole_number(amount)
+            advertised[name if override else name.removesuffix(".shared")] += whole_number(amount)
     expected: Counts = {}
     hardware: Counts = {}
     for vendor in sorted(vendors):
@@ -76,7 +76,7 @@ def _strategy(survey: Survey, vendor: Vendor, policy: VerifyPolicy, seen: set[st
     return max(overlap, key=overlap.__getitem__)
 
 
-def _whole_number(quantity: str) -> int:
+def whole_number(quantity: str) -> int:
     """The API server writes 1000 as 1k."""
     found = re.fullmatch(r"(\d+)([kM]?)", quantity)
     return int(found[1]) * {"": 1, "k": 1000, "M": 1000_000}[found[2]] if found else 0

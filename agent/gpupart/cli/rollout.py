@@ -1,0 +1,131 @@
+"""The controller, and a look at one of its plans."""
+
+import socket
+import sys
+import time
+import uuid
+from typing import Any
+
+import click
+
+from gpupart.cli.agent import check_names, connect, log, namespace_option, port_option, settings_option, stop_on_signals
+from gpupart.cli.options import reporting
+from gpupart.cli.output import Output
+from gpupart.model.errors import BadInput, GpupartError
+from gpupart.model.wording import columns, count, quote
+
+_BAR = 30
+_EXIT_CODES = {"Completed": 0, "DryRun": 0, "Degraded": 1, "Invalid": 2}
+
+
+@click.command()
+@namespace_option
+@settings_option
+@port_option
+@click.option("--lease", default="gpupart-controller", metavar="NAME", help="The Lease that replicas compete for.")
+@click.option("--lease-seconds", type=click.IntRange(3, 3600), default=30, help="How long a dead leader is waited for.")
+def controller(namespace: str, settings: str, port: int, lease: str, lease_seconds: int) -> None:
+    """Roll PartitioningPlans across the nodes, within their budgets.
+
+    The Helm chart runs this if controller.enabled is set. Give it the same settings as the agents.
+
+    \b
+      gpupart controller --namespace gpupart
+    """
+    from gpupart.cluster.agent.settings import parse_agent_settings
+    from gpupart.cluster.lease import Lease
+    from gpupart.rollout.controller import Controller
+    from gpupart.rollout.monitor import RolloutMonitor
+
+    try:
+        check_names(namespace=namespace, lease=lease)
+        parsed, api, monitor = parse_agent_settings(settings), connect(), RolloutMonitor()
+        monitor.serve(port)
+    except GpupartError as error:
+        sys.exit(Output().fail(error))
+    holder = f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}"
+    running = Controller(api, namespace, parsed, Lease(api, namespace, lease, holder, lease_seconds), monitor, log)
+    stop_on_signals(running.stop)
+    log(f"Standing by for the lease {namespace}/{lease}, as {holder}.")
+    if not running.run():
+        sys.exit(Output().fail(GpupartError("the lease was lost. A new process will stand by for it again.")))
+
+
+@click.group()
+def rollout() -> None:
+    """Follow a PartitioningPlan."""
+
+
+@rollout.command()
+@click.argument("plan")
+@click.option("-w", "--watch", is_flag=True, help="Follow it until it completes (exit 0), halts (1) or is invalid (2).")
+@click.option("--context", metavar="NAME", help="The kubeconfig's context.")
+@reporting
+def status(out: Output, plan: str, watch: bool, context: str | None) -> int:
+    """Show a plan's progress, its nodes and its capacity; or what its dry run would do.
+
+    \b
+      gpupart rollout status mi300 --watch
+    """
+    from gpupart.cluster.api import Api, ApiError, path_of
+    from gpupart.rollout.plans import PLANS
+
+    check_names(plan=plan)
+    api, shown = Api(context=context), None
+    while True:
+        try:
+            found = api.call("GET", path_of(PLANS, plan))
+        except ApiError as error:
+            if error.status == 404:
+                raise BadInput(f"there is no plan {quote(plan)}. `kubectl get partitioningplans` lists them.") from None
+            if shown is None:
+                raise GpupartError(
+                    f"{error}. Check that `kubectl get nodes` works; KUBECONFIG names the file."
+                ) from None
+            out.warn([str(error)])
+        state = found.get("status", {})
+        is_current = state.get("observedGeneration") == found["metadata"]["generation"]
+        lines = (
+            _lines(plan, state) if is_current else [f"{plan}: waiting for the controller. Is controller.enabled set?"]
+        )
+        if lines != shown:
+            if shown and sys.stdout.isatty() and not out.is_json:
+                click.clear()
+            elif shown:
+                out.line()
+            for line in (shown := lines):
+                out.line(line)
+        if not watch or (is_current and state["phase"] in _EXIT_CODES):
+            return out.document(
+                _EXIT_CODES[state["phase"]] if watch else 0, plan=plan, current=is_current, status=state
+            )
+        time.sleep(1)
+
+
+def _lines(name: str, state: dict[str, Any]) -> list[str]:
+    counts, total = state["counts"], state["targeted"]
+    lines = [f"{name}: {state['phase']}: {state['message']}"]
+    if state["phase"] == "DryRun":
+        lines.append(
+            f"It would have {count(total, 'NodePartitioning')}, and evict {count(state['podsToEvict'], 'pod')}."
+        )
+    elif total:
+        done = _BAR * counts["Succeeded"] // total
+        phases = ", ".join(f"{number} {phase}" for phase, number in counts.items() if number)
+        lines.append(f"[{'#' * done:-<{_BAR}}] {counts['Succeeded']}/{total}  {phases}")
+    rows: list[tuple[str, ...]] = []
+    for node in state["nodes"]:
+        evicts = [f"evicts {pod}" for pod in node.get("evicts", ())]
+        evicts += [f"and {more} more"] if (more := node.get("podsToEvict", 0) - len(evicts)) else []
+        first, *rest = str(node.get("message", "")).split("\n") + evicts
+        rows += [(node["name"], node.get("profile", "-"), node["phase"], first), *(("", "", "", each) for each in rest)]
+    if rows:
+        lines += ["", *columns([("NODE", "PROFILE", "PHASE", "DETAIL"), *rows])]
+    if unlisted := sum(counts.values()) - len(state["nodes"]):
+        lines.append(f"and {unlisted} more.")
+    keys = ("resource", "now", "arriving", "end", "gained", "lost")
+    if capacity := [tuple(str(each[key]) for key in keys) for each in state["capacity"]]:
+        lines += ["", *columns([tuple(map(str.upper, keys)), *capacity])]
+    if state["unknownCapacity"]:
+        lines.append(f"END takes {count(state['unknownCapacity'], 'node')} as it is, for want of a report.")
+    return lines

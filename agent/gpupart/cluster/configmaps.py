@@ -1,0 +1,33 @@
+"""The ConfigMaps that hold the cluster's profiles."""
+
+from gpupart.cluster.api import Api, Json, path_of
+from gpupart.cluster.watch import Watch
+from gpupart.model.standing import ProfileText
+from gpupart.profiles.library import SUFFIXES
+
+PROFILES_LABEL = "gpupart.io/profiles"
+
+
+class ProfileMaps:
+    def __init__(self, api: Api, namespace: str, named: tuple[str, ...]) -> None:
+        """The labelled ones of a namespace, and others by NAMESPACE/NAME."""
+
+        def maps_in(namespace: str, **selector: str) -> Watch[list[ProfileText]]:
+            return Watch(api, path_of("/api/v1/namespaces", namespace, "configmaps"), _texts_in, **selector)
+
+        self.watches = [
+            maps_in(namespace, labelSelector=PROFILES_LABEL),
+            *(maps_in(place, fieldSelector=f"metadata.name={name}") for place, name in (e.split("/") for e in named)),
+        ]
+
+    @property
+    def texts(self) -> tuple[ProfileText, ...]:
+        found = {text for watch in self.watches for texts in watch.items for text in texts}
+        return tuple(sorted(found, key=lambda each: each.origin))
+
+
+def _texts_in(config_map: Json) -> list[ProfileText]:
+    """The keys that are named like profile files; or all, if none is."""
+    metadata, data = config_map["metadata"], config_map.get("data") or {}
+    keys = [key for key in data if key.lower().endswith(SUFFIXES)] or data
+    return [ProfileText(f"ConfigMap {metadata['namespace']}/{metadata['name']}, {key}", data[key]) for key in keys]

@@ -1,0 +1,206 @@
+"""`gpupart controller`: decide from the watches' copies, and write only what differs."""
+
+import json
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from gpupart.cluster.agent.pods import Pod
+from gpupart.cluster.agent.settings import AgentSettings
+from gpupart.cluster.api import CONFLICT, Api, ApiError, Json, path_of
+from gpupart.cluster.configmaps import ProfileMaps
+from gpupart.cluster.events import Event
+from gpupart.cluster.lease import Lease
+from gpupart.cluster.node import PROFILE, REQUEST
+from gpupart.cluster.wakes import Wakes
+from gpupart.cluster.watch import Watch, back_off
+from gpupart.rollout import children
+from gpupart.rollout.cases import Case
+from gpupart.rollout.children import Child
+from gpupart.rollout.members import Member, placed_pod
+from gpupart.rollout.monitor import RolloutMonitor
+from gpupart.rollout.plans import CHILDREN, GROUP, PLANS, RolloutPlan
+from gpupart.rollout.schedule import Fleet, Rollout, schedule
+from gpupart.rollout.status import status_of
+
+Write = Callable[[], None]
+#: Between two passes, so that a burst of news costs one pass and one write.
+_GATHER_SECONDS = 0.5
+
+
+class Controller:
+    def __init__(
+        self,
+        api: Api,
+        namespace: str,
+        settings: AgentSettings,
+        lease: Lease,
+        monitor: RolloutMonitor,
+        log: Callable[[str], None],
+    ) -> None:
+        self._api, self._settings, self._lease, self._monitor, self._log = api, settings, lease, monitor, log
+        self._plans = Watch(api, PLANS, RolloutPlan.parse)
+        self._children = Watch(api, CHILDREN, Child.parse)
+        self._nodes = Watch(api, "/api/v1/nodes", Member.parse)
+        running = "status.phase!=Succeeded,status.phase!=Failed,spec.nodeName!="
+        self._pods = Watch(api, "/api/v1/pods", placed_pod, fieldSelector=running)
+        self._profiles = ProfileMaps(api, namespace, settings.config_maps)
+        self._watches: list[Watch[Any]] = [
+            self._plans,
+            self._children,
+            self._nodes,
+            self._pods,
+            *self._profiles.watches,
+        ]
+        self._wakes = Wakes()
+        #: Nodes that were asked to start, with no answer: they may have. Nothing else starts until that is known.
+        self._in_doubt: set[str] = set()
+
+    def stop(self) -> None:
+        self._wakes.stop()
+
+    def run(self) -> bool:
+        """Until it is stopped; or until it loses the lease, which returns False."""
+        self._monitor.is_ready = lambda: self._lease.is_in_touch
+        if not self._lease.acquire(self._wakes, self._complain):
+            return True
+        self._log("Leading.")
+        self._monitor.leading.set(1)
+        self._monitor.is_ready = lambda: all(each.is_current for each in self._watches)
+        for watch in self._watches:  # only now, so that they show all that the last leader has done
+            watch.start(self._wakes.wake if watch is not self._pods else self._wake_for_preview, self._complain)
+        failures = 0
+        while not self._wakes.is_stopping and self._lease.is_held:
+            self._monitor.expect_back_within(600)
+            try:
+                pause = self._pass() if all(each.is_current for each in self._watches) else 60
+                failures = 0
+            except ApiError as error:
+                failures += 1
+                pause = back_off(failures)
+                self._complain(error)
+            if pause > 0:
+                self._wakes.wait(min(pause, 60))
+                time.sleep(_GATHER_SECONDS)
+        self._lease.release()
+        return self._wakes.is_stopping
+
+    def _wake_for_preview(self) -> None:
+        """Otherwise pods matter only at the moment when a node is picked."""
+        if any(plan.is_dry_run for plan in self._plans.items):
+            self._wakes.wake()
+
+    def _pass(self) -> float:
+        """Returns the seconds until there is more to do, if nothing happens."""
+        for name in list(self._in_doubt):
+            self._unless_stale(partial(self._read_node, name))
+            self._in_doubt.remove(name)
+        started, known = time.monotonic(), {child.name: child for child in self._children.items}
+        rollouts = list(schedule(self._fleet(known)))
+        statuses = [status_of(each, self._settings, time.time()) for each in rollouts]
+        self._monitor.show({each.plan.name: status for each, status in zip(rollouts, statuses, strict=True)})
+        # Writing stops while the decision is still fresh, but not so soon that deciding takes most of the time.
+        patience = max(1.0, 5 * (time.monotonic() - started))
+        is_finished = self._write(self._starts(rollouts), patience)
+        is_finished &= self._write(self._statuses(rollouts, statuses), patience)
+        is_finished &= self._write(self._child_writes(rollouts, known), patience)
+        return (
+            min((each.wake_at or math.inf for each in rollouts), default=math.inf) - time.time() if is_finished else 0
+        )
+
+    def _read_node(self, name: str) -> None:
+        self._nodes.take(self._api.node(name))
+
+    def _fleet(self, known: dict[str, Child]) -> Fleet:
+        pods: dict[str, list[Pod]] = defaultdict(list)
+        for node, pod in self._pods.items:
+            pods[node].append(pod)
+        return Fleet(
+            plans=self._plans.items,
+            members=self._nodes.items,
+            pods=pods,
+            clocks={name: clock for name, child in known.items() if (clock := child.clock)},
+            texts=self._profiles.texts,
+            verify=self._settings.verify,
+            now=time.time(),
+        )
+
+    def _write(self, writes: Iterator[Write], patience: float) -> bool:
+        """Whether it got through them."""
+        deadline = time.monotonic() + patience
+        for write in writes:
+            if time.monotonic() > deadline or self._wakes.is_stopping or not self._lease.is_held:
+                return False
+            self._unless_stale(write)
+            self._monitor.writes.inc()
+        return True
+
+    def _unless_stale(self, write: Write) -> None:
+        try:
+            write()
+        except ApiError as error:
+            if error.status not in (404, CONFLICT):
+                raise
+            self._wakes.wake()  # the change that got in first may be one that wakes no watch
+
+    def _starts(self, rollouts: Sequence[Rollout]) -> Iterator[Write]:
+        return (partial(self._start, each.plan, case) for each in rollouts for case in each.starts)
+
+    def _start(self, plan: RolloutPlan, case: Case) -> None:
+        assert case.goal
+        member, request = case.member, case.goal.request
+        metadata = {
+            "labels": {PROFILE: request["profile"]},
+            "annotations": {REQUEST: json.dumps(request, sort_keys=True, separators=(",", ":"))},
+            "resourceVersion": member.version,
+        }
+        self._in_doubt.add(member.name)
+        self._nodes.take(self._api.patch_node(member.name, {"metadata": metadata}))
+        self._in_doubt.remove(member.name)
+        self._wakes.wake()
+        self._log(f"{plan.name}: asked {member.name} for {request['profile']}.")
+        self._monitor.starts.inc()
+
+    def _statuses(self, rollouts: Sequence[Rollout], statuses: Sequence[Json]) -> Iterator[Write]:
+        for rollout, status in zip(rollouts, statuses, strict=True):
+            if status != rollout.plan.status:
+                yield partial(self._put_status, rollout.plan, status)
+
+    def _put_status(self, plan: RolloutPlan, status: Json) -> None:
+        about = {"apiVersion": GROUP, "kind": "PartitioningPlan"}
+        body = about | {"metadata": {"name": plan.name, "resourceVersion": plan.version}, "status": status}
+        self._plans.take(self._api.call("PUT", path_of(PLANS, plan.name, "status"), body))
+        if status["phase"] != plan.status.get("phase"):
+            event = Event(f"Rollout{status['phase']}", status["message"], status["phase"] in ("Degraded", "Invalid"))
+            self._log(f"{plan.name}: {status['phase']}: {status['message']}")
+            event.send(self._api, about | {"name": plan.name, "uid": plan.uid})
+
+    def _child_writes(self, rollouts: Sequence[Rollout], known: dict[str, Child]) -> Iterator[Write]:
+        kept = {each.plan.uid for each in rollouts if each.fault}
+        unwanted = {name for name, child in known.items() if child.owner_uid not in kept}
+        for plan, case in ((r.plan, case) for r in rollouts if not r.plan.is_dry_run for case in r.cases):
+            if case.goal:
+                name, spec = case.member.name, children.spec_for(plan, case.member.name, case.goal)
+                old = known.get(name)
+                unwanted.discard(name)
+                if not old or (old.spec, old.owner_uid) != (spec, plan.uid):
+                    yield partial(self._put_child, children.document(plan, spec, old), old)
+                elif (status := children.status_for(case, old.status, time.time())) != old.status:
+                    yield partial(self._put_child, children.document(plan, spec, old, status), old, "status")
+        yield from (partial(self._delete_child, name) for name in sorted(unwanted))
+
+    def _put_child(self, body: Json, old: Child | None, *subresource: str) -> None:
+        method, path = ("PUT", path_of(CHILDREN, old.name, *subresource)) if old else ("POST", CHILDREN)
+        self._children.take(self._api.call(method, path, body))
+        if not subresource:
+            self._wakes.wake()  # its status is still to come
+
+    def _delete_child(self, name: str) -> None:
+        self._api.call("DELETE", path_of(CHILDREN, name))
+
+    def _complain(self, error: ApiError) -> None:
+        self._monitor.api_errors.inc()
+        self._log(f"warning: {error}")

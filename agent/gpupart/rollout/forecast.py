@@ -1,0 +1,85 @@
+"""What a profile would do to a node: the shared planner, on the inventory that the node has reported."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Literal
+
+from gpupart.cluster.agent.drain import Drain, drain_for
+from gpupart.cluster.agent.fence import Fence
+from gpupart.cluster.agent.pods import Pod
+from gpupart.cluster.agent.settings import AgentSettings, DrainPolicy, VerifyPolicy
+from gpupart.cluster.agent.verify import compare
+from gpupart.cluster.report import inventory_from
+from gpupart.model.errors import GpupartError, Impossible
+from gpupart.planning.findings import holds
+from gpupart.planning.plan import plan
+from gpupart.planning.resolve import resolve
+from gpupart.planning.survey import Survey
+from gpupart.profiles.rules import Profile
+from gpupart.rollout.members import Member
+
+
+@dataclass(frozen=True, eq=False)
+class Forecast:
+    #: `unknown` without a report, or with GPUs that cannot be read.
+    finding: Literal["right", "differs", "unfit", "unknown"]
+    survey: Survey
+    reason: str = ""
+    #: What `offer_after` has worked out, since like nodes share a forecast.
+    offers: dict[str, dict[str, int]] = field(default_factory=dict)
+
+    def drain(self, pods: Iterable[Pod], policy: DrainPolicy, settings: AgentSettings) -> Drain:
+        """As the agent would see it, but for processes that only the host can see."""
+        return drain_for(self.survey, pods, policy, settings.clients, Fence())
+
+
+_UNKNOWN = Forecast("unknown", Survey(finding="unasked"), "it has not reported GPUs that can be read in this boot.")
+
+
+def forecast(member: Member, profile: Profile) -> Forecast:
+    names_uuids = any(key.startswith("gpu-") for rule in profile.rules for key in (*rule.gpus, *rule.excluded))
+    return _forecast(member.report.shape, member.report.uuids if names_uuids else (), profile)
+
+
+@lru_cache(maxsize=8192)
+def _forecast(shape: str, uuids: tuple[str, ...], profile: Profile) -> Forecast:
+    try:
+        document = json.loads(shape)
+        for gpu, uuid in zip(document["gpus"], uuids, strict=False):
+            gpu["uuid"] = uuid
+        inventory = inventory_from(document)
+        target = resolve(profile, inventory)
+    except Impossible as error:
+        return Forecast("unfit", _UNKNOWN.survey, str(error))
+    except (ValueError, GpupartError):
+        return _UNKNOWN
+    if target.faults:
+        return _UNKNOWN
+    survey = Survey(
+        finding="differs",
+        wanted=profile.named,
+        inventory=inventory,
+        target=target,
+        disrupts=plan(inventory, target).disrupts,
+    )
+    return Forecast("right" if holds(profile, inventory) else "differs", survey)
+
+
+def offer_after(
+    member: Member, ahead: Forecast, policy: VerifyPolicy, override: dict[str, int] | None
+) -> dict[str, int] | None:
+    """What the node will advertise, if that can be told. Raises Impossible if no device plugin could."""
+    if ahead.finding in ("unfit", "unknown") or not ahead.survey.target.is_complete:
+        return override or None
+    if policy.strategy == "auto":  # a whole GPU is called the same under both strategies
+        is_mixed = any(not name.endswith(("/gpu", "/gpu.shared")) for name in member.allocatable)
+        told = "mixed" if is_mixed else member.labels.get("nvidia.com/mig.strategy")
+        policy = replace(policy, strategy="mixed") if told == "mixed" else policy
+    if not ahead.survey.target.gpus:
+        return member.allocatable
+    key = repr((policy, override))
+    if key not in ahead.offers:
+        ahead.offers[key] = compare(ahead.survey, policy, override, {}).expected
+    return ahead.offers[key]

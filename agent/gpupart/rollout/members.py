@@ -1,0 +1,106 @@
+"""A Node and a pod, cut down to what a rollout needs. The controller holds thousands of each."""
+
+import json
+import sys
+from dataclasses import dataclass, field, replace
+
+from gpupart.cluster.agent.fence import STARTUP_TAINT
+from gpupart.cluster.agent.pods import Pod
+from gpupart.cluster.agent.publish import AGENT_LABEL
+from gpupart.cluster.agent.verify import whole_number
+from gpupart.cluster.api import Json
+from gpupart.cluster.node import PROFILE, REQUEST, STATUS, UNDO, Node
+from gpupart.planning.resources import vendor_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """What the node has said about its present boot."""
+
+    state: str | None = None
+    reason: str = ""
+    profile: str | None = None
+    hash: str | None = None
+    conditions: dict[str, bool] = field(default_factory=dict)
+    #: It has failed for this request and not yet succeeded, even if it is trying again; or it has drifted.
+    is_failing: bool = False
+    #: The inventory's JSON without what tells two like machines apart, so that they share it and its forecast.
+    shape: str = ""
+    uuids: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Member:
+    name: str
+    labels: dict[str, str] = field(default_factory=dict)
+    request: Json = field(default_factory=dict)
+    report: Report = field(default_factory=Report)
+    is_ready: bool = True
+    #: Cordoned by anyone, or tainted by us.
+    is_closed: bool = False
+    is_paused: bool = False
+    allocatable: dict[str, int] = field(default_factory=dict)
+    version: str = field(default="", compare=False)
+
+    @classmethod
+    def parse(cls, raw: Json) -> "Member":
+        node = Node(raw)
+        conditions = {each["type"]: each["status"] for each in node.status.get("conditions") or ()}
+        offered = {k: whole_number(v) for k, v in (node.status.get("allocatable") or {}).items() if vendor_of(k)}
+        is_tainted = "taint" in node.document(UNDO) or any(each["key"] == STARTUP_TAINT for each in node.taints)
+        return cls(
+            name=node.name,
+            labels={sys.intern(key): sys.intern(value) for key, value in node.labels.items()},
+            request=node.document(REQUEST),
+            report=_report(node),
+            is_ready=conditions.get("Ready") == "True",
+            is_closed=node.is_cordoned or is_tainted,
+            is_paused=node.is_paused,
+            allocatable={name: number for name, number in offered.items() if number},
+            version=raw["metadata"]["resourceVersion"],
+        )
+
+    @property
+    def is_requested(self) -> bool:
+        """Its label comes with a request, as a plan leaves them."""
+        return "hash" in self.request and self.request.get("profile") == self.labels.get(PROFILE)
+
+    @property
+    def has_answered(self) -> bool:
+        """Its report is about its request."""
+        return (self.report.profile, self.report.hash) == (self.request.get("profile"), self.request.get("hash"))
+
+
+def _report(node: Node) -> Report:
+    status = node.document(STATUS)
+    if not status or status.get("boot_id") != (node.boot_id or status.get("boot_id")):
+        return Report()
+    try:
+        state, inventory = status["state"], status["inventory"]
+        if (status["reporter"], state) == ("sync", "applied") and AGENT_LABEL not in node.labels:
+            state = "success"  # all that a node without an agent can say
+        hives: list[str] = [""]
+        for gpu in (each for each in inventory["gpus"] if each.get("hive")):
+            hives += [] if gpu["hive"] in hives else [gpu["hive"]]
+            gpu["hive"] = str(hives.index(gpu["hive"]))
+        uuids = tuple(str(gpu.pop("uuid", "")) for gpu in inventory["gpus"])
+        return Report(
+            state=state and str(state),
+            reason=str(status["reason"]),
+            profile=status["profile"],
+            hash=status["hash"],
+            conditions={str(key): bool(value) for key, value in status.get("conditions", {}).items()},
+            is_failing=state == "failed" or bool(status.get("failures") or status.get("drifted")),
+            shape=sys.intern(json.dumps(inventory, sort_keys=True)) if uuids else "",
+            uuids=uuids,
+        )
+    except (KeyError, TypeError, AttributeError):  # one node's damaged annotation must not stop a fleet
+        return Report()
+
+
+def placed_pod(raw: Json) -> tuple[str, Pod]:
+    """With its node's name. Every pod tolerates two NoExecute taints, which no drain asks about."""
+    pod = Pod.parse(raw)
+    tolerations = tuple(each for each in pod.tolerations if each.get("effect") != "NoExecute")
+    slim = replace(pod, tolerations=tolerations, labels=pod.labels if pod.daemon_set else {}, is_ready=False)
+    return sys.intern(raw["spec"].get("nodeName", "")), slim

@@ -1,0 +1,107 @@
+"""Who is next. Pure: plans, nodes and pods come in, and for each plan the nodes to start go out."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from gpupart.cluster.agent.pods import Pod
+from gpupart.cluster.agent.settings import VerifyPolicy
+from gpupart.model.errors import BadInput
+from gpupart.model.standing import ProfileText
+from gpupart.profiles.library import Library
+from gpupart.profiles.readers import parse_duration
+from gpupart.rollout.cases import Case, Goal, case_for
+from gpupart.rollout.members import Member
+from gpupart.rollout.plans import PlanRule, RolloutPlan, share_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fleet:
+    plans: Sequence[RolloutPlan]
+    members: Sequence[Member]
+    #: By node.
+    pods: Mapping[str, Sequence[Pod]]
+    #: By node: since when it has been working on which request.
+    clocks: Mapping[str, tuple[object, float]]
+    texts: Sequence[ProfileText]
+    verify: VerifyPolicy
+    now: float
+
+
+@dataclass(frozen=True)
+class Rollout:
+    plan: RolloutPlan
+    cases: Sequence[Case] = ()
+    starts: Sequence[Case] = ()
+    #: Why the plan cannot be carried out at all. It keeps its nodes, so that a typo hands them to no other plan.
+    fault: str = ""
+    #: When a deadline next runs out.
+    wake_at: float | None = None
+
+    @property
+    def failures(self) -> list[Case]:
+        return [each for each in self.cases if each.phase in ("Failed", "Unfit")]
+
+    @property
+    def is_halted(self) -> bool:
+        return len(self.failures) > self.plan.max_failures
+
+
+def schedule(fleet: Fleet) -> Iterator[Rollout]:
+    owners: dict[str, str] = {}
+    for plan in sorted((each for each in fleet.plans if not each.is_deleted), key=lambda p: (p.created, p.name)):
+        matched = [(member, rules) for member in fleet.members if (rules := plan.rules_for(member.labels))]
+        yield _rollout(fleet, plan, matched, owners)
+        if not plan.is_dry_run:
+            owners = {member.name: plan.name for member, _ in matched} | owners
+
+
+def _rollout(
+    fleet: Fleet, plan: RolloutPlan, matched: list[tuple[Member, list[int]]], owners: dict[str, str]
+) -> Rollout:
+    try:
+        goals, timeout = [_goal(plan, rule, fleet.texts) for rule in plan.rules], parse_duration(plan.node_timeout)
+        parse_duration(plan.drain.get("timeout", "1s"))
+    except BadInput as error:
+        return Rollout(plan, fault=str(error))
+    cases = []
+    for member, (position, *more) in matched:
+        if owner := owners.get(member.name):
+            cases.append(Case(member=member, phase="Conflict", message=f"the older plan {owner} has it."))
+        elif more:
+            message = (
+                f"rules {', '.join(str(each + 1) for each in (position, *more))} match it. Narrow their selectors."
+            )
+            cases.append(Case(member=member, phase="Rejected", message=message))
+        else:
+            goal, (request, since) = goals[position], fleet.clocks.get(member.name, (None, None))
+            pods, since = fleet.pods.get(member.name, ()), since if request == goal.request else None
+            cases.append(case_for(member, goal, pods, fleet.verify, since, timeout, fleet.now))
+    deadlines = (each.since + timeout for each in cases if each.since is not None and each.phase != "Failed")
+    may_start = not (plan.is_dry_run or plan.is_paused or Rollout(plan, cases).is_halted)
+    return Rollout(plan, cases, next_nodes(plan, cases) if may_start else (), wake_at=min(deadlines, default=None))
+
+
+def _goal(plan: RolloutPlan, rule: PlanRule, texts: Sequence[ProfileText]) -> Goal:
+    profile = Library.for_name(texts, rule.profile).find(rule.profile)
+    request = {"profile": rule.profile, "hash": rule.hash or profile.hash, "drain": plan.drain or None}
+    request = {
+        key: value for key, value in (request | {"expectedResources": rule.expected}).items() if value is not None
+    }
+    return Goal(request, profile if rule.hash in (None, profile.hash) else None)
+
+
+def next_nodes(plan: RolloutPlan, cases: Sequence[Case]) -> list[Case]:
+    targeted = [each for each in cases if each.goal]
+    slots = share_of(plan.max_parallel, len(targeted)) - sum(each.has_slot for each in targeted)
+    spare = share_of(plan.max_unavailable, len(targeted)) - sum(each.is_unavailable for each in targeted)
+    waiting = [each for each in targeted if each.phase == "Pending" and not each.member.is_paused]
+    starts = []
+    # A node that is down would keep its slot until it is back, so it goes last; other repairs go first.
+    for case in sorted(waiting, key=lambda c: (not c.member.is_ready, not c.is_unavailable, c.cost, c.member.name)):
+        if case.has_slot or case.is_correct:
+            starts.append(case)
+        elif slots > 0 and (case.is_unavailable or spare > 0):
+            starts.append(case)
+            slots, spare = slots - 1, spare - (not case.is_unavailable)
+    # A correct node counts until it has answered, so those that do cost something are asked first.
+    return sorted(starts, key=lambda case: case.is_correct)
