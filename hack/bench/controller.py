@@ -126,10 +126,8 @@ def main() -> None:
     runs = []
     for nodes in sizes:
         runs.append(run := in_own_process(nodes))
-        print(
-            f"{nodes:5}  {run.seconds:9.0f}  {run.cpu:16.1f}  {run.mib:8.0f}  {run.writes / nodes:15.1f}  {run.idle_writes:11}",
-            flush=True,
-        )
+        costs = f"{run.seconds:9.0f}  {run.cpu:16.1f}  {run.mib:8.0f}"
+        print(f"{nodes:5}  {costs}  {run.writes / nodes:15.1f}  {run.idle_writes:11}", flush=True)
     small, large = runs[0], runs[-1]
     growth = [
         getattr(large, key) / getattr(small, key) * small.nodes / large.nodes for key in ("seconds", "cpu", "mib")

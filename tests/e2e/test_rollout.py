@@ -118,7 +118,7 @@ def test_a_mixed_fleet_converges_within_its_budget_through_a_kill_two_replicas_a
     pool.have_reported()
     first = pool.fleet.controller(6)
     amd = pool.rule("cpx_nps4", vendor="amd") | {"profile": {"dcmProfileName": "cpx_nps4"}}
-    pool.plan(pool.rule("all-1g", vendor="nvidia"), amd, rollout={"maxParallel": 2, "maxUnavailable": "40%"})
+    pool.plan(pool.rule("all-1g", vendor="nvidia"), amd, rollout={"maxParallel": 4, "maxUnavailable": "40%"})
     wait_until(lambda: pool.members["b"].document("request"), "the first starts")
     second = pool.fleet.controller(6)
     first.send_signal(signal.SIGSTOP)  # worse than dead: it comes back, still believing what it saw
@@ -229,6 +229,34 @@ def test_a_dry_run_shows_pods_misfits_and_capacity_and_touches_no_node(pool):
         "nvidia.com/mig-3g.40gb 0 0 2 2 0",
     ]
     assert {each["objectRef"]["resource"] for each in pool.writes()[before:]} <= {"partitioningplans", "events"}
+
+
+def test_a_node_that_an_admission_policy_protects_is_named_and_holds_up_no_write_to_another(pool):
+    for name in "ab":
+        pool.add(name, "H100-80")
+    pool.have_reported()
+    policies = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic"
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["nodes"], "operations": ["UPDATE"]}
+    spec = {
+        "matchConstraints": {"resourceRules": [rule | {"resourceNames": [pool.members["a"].name]}]},
+        "validations": [{"expression": "false", "message": "hands off"}],
+    }
+    pool.api.call("POST", f"{policies}ies", {"metadata": {"name": "no"}, "spec": spec})
+    binding = {"policyName": "no", "validationActions": ["Deny"]}
+    pool.api.call("POST", f"{policies}ybindings", {"metadata": {"name": "no"}, "spec": binding})
+
+    def is_protected():
+        try:
+            return pool.members["a"].label(probe="x")
+        except urllib.error.HTTPError:
+            return True
+
+    wait_until(is_protected, "the policy")
+    pool.fleet.controller()
+    pool.plan(pool.rule("7g"), rollout={"maxFailures": 1})
+    assert "hands off" in pool.reaches("Degraded", Failed=1, Succeeded=1)["message"]
+    pool.api.call("DELETE", f"{policies}ybindings/no")
+    pool.reaches("Completed")
 
 
 GOOD = {"selector": {}, "profile": {"name": "7g"}}

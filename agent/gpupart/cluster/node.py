@@ -1,5 +1,6 @@
 """A Node as gpupart reads it, and the names of what gpupart keeps on it."""
 
+import hashlib
 import json
 from dataclasses import dataclass
 
@@ -80,3 +81,8 @@ class Node:
         except (ValueError, RecursionError):
             return {}
         return document if isinstance(document, dict) else {}
+
+
+def digest_of(request: Json) -> str:
+    """Tells one request from another that differs only in its overrides."""
+    return hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()[:12] if request else ""

@@ -3,6 +3,7 @@
 import random
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
@@ -24,6 +25,8 @@ class Watch(Generic[T]):
         self._api, self._path, self._parse, self._selectors = api, path, parse, selectors
         #: With each object's version, since an answer to a write may be ahead of the watch.
         self._by_uid: dict[str, tuple[int, T]] = {}
+        #: Lately deleted, and not to be brought back by an answer that was slower than the watch.
+        self._deleted: deque[str] = deque(maxlen=64)
         self._lock = threading.Lock()
         self.has_listed = self.is_current = False
 
@@ -35,7 +38,7 @@ class Watch(Generic[T]):
     def take(self, raw: Json) -> T:
         """An object from an answer, so that the next decision sees our own write."""
         item = self._parse(raw)
-        self._keep(raw, item)
+        self._keep(raw, item, is_answer=True)
         return item
 
     def read_now(self) -> list[T]:
@@ -87,16 +90,17 @@ class Watch(Generic[T]):
         if event["type"] == "DELETED":
             with self._lock:
                 self._by_uid.pop(raw["metadata"]["uid"], None)
+                self._deleted.append(raw["metadata"]["uid"])
             on_change()
         elif event["type"] != "BOOKMARK" and self._keep(raw, self._parse(raw)):
             on_change()
 
-    def _keep(self, raw: Json, item: T) -> bool:
+    def _keep(self, raw: Json, item: T, is_answer: bool = False) -> bool:
         """Whether it is news."""
         uid, version = raw["metadata"]["uid"], _number(raw["metadata"]["resourceVersion"])
         with self._lock:
             old = self._by_uid.get(uid)
-            if old and old[0] > version:
+            if (old and old[0] > version) or (is_answer and not old and uid in self._deleted):
                 return False
             self._by_uid[uid] = (version, item)
         return not old or old[1] != item

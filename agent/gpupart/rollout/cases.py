@@ -73,6 +73,9 @@ def case_for(
     is_done = member.has_answered and report.state == "success"
     is_open = member.is_requested and not is_done
     has_failed = is_open and member.has_answered and report.is_failing
+    is_asked = member.request == goal.request and member.labels.get(PROFILE) == goal.request["profile"]
+    if not is_asked and member.has_answered and report.state == "applied" and not member.is_disrupted:
+        is_open = has_failed = False  # it is only verifying an earlier request, and may well have its workloads
     # A failed node's agent tries again by itself, so it stays in the count of unavailable ones.
     case = Case(
         member=member,
@@ -80,10 +83,10 @@ def case_for(
         goal=goal,
         pods=pods,
         has_slot=is_open and not (has_failed and report.state in ("failed", "pending")),
-        is_unavailable=is_open or not member.is_ready or member.is_closed or report.state in _CHANGING,
+        is_unavailable=is_open or not member.is_ready or member.is_closed or member.is_disrupted,
     )
     case, refusal = _with_forecast(case, goal, policy)
-    if member.request != goal.request or member.labels.get(PROFILE) != goal.request["profile"]:
+    if not is_asked:
         if refusal:
             return replace(case, phase="Unfit", message=refusal)
         return replace(case, message=f"the annotation {PAUSED} keeps it waiting." if member.is_paused else "")
@@ -100,9 +103,6 @@ def case_for(
     if member.has_answered and report.state == "reboot-required":
         return replace(case, phase="RebootRequired", message=said, since=since)
     return replace(case, phase="InProgress", since=since)
-
-
-_CHANGING = ("draining", "applying", "deferred", "reboot-required")
 
 
 def _with_forecast(case: Case, goal: Goal, policy: VerifyPolicy) -> tuple[Case, str]:

@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass, field
 
 from gpupart.cluster.api import Json
+from gpupart.cluster.node import digest_of
 from gpupart.cluster.report import timestamp
 from gpupart.rollout.cases import Case, Goal
 from gpupart.rollout.conditions import condition
@@ -28,14 +29,16 @@ class Child:
         return cls(metadata["name"], owner, raw["spec"], raw.get("status", {}), metadata["resourceVersion"])
 
     @property
-    def clock(self) -> tuple[Json, float] | None:
-        """The request that its node is working on, and since when."""
-        profile, since = dict(self.spec["profile"]), self.status.get("since", "")
-        request = {"profile": profile.pop("name"), **profile} | (
-            {"drain": self.spec["drain"]} if "drain" in self.spec else {}
-        )
-        is_current = since and self.status.get("hash") == request["hash"]
-        return (request, calendar.timegm(time.strptime(since, "%Y-%m-%dT%H:%M:%SZ"))) if is_current else None
+    def request(self) -> Json:
+        profile, drain = dict(self.spec["profile"]), self.spec.get("drain")
+        return {"profile": profile.pop("name"), **profile} | ({"drain": drain} if drain else {})
+
+    def since(self, request: Json) -> float | None:
+        """When its node began to work on this request, if it has."""
+        since = self.status.get("since")
+        if not since or self.status.get("request") != digest_of(request):
+            return None
+        return calendar.timegm(time.strptime(since, "%Y-%m-%dT%H:%M:%SZ"))
 
 
 def spec_for(plan: RolloutPlan, node: str, goal: Goal) -> Json:
@@ -65,7 +68,7 @@ def status_for(case: Case, old: Json, now: float) -> Json:
     has_answered = case.phase != "Unfit" and case.member.has_answered
     status = {
         "phase": case.phase,
-        "hash": case.goal.request["hash"],
+        "request": digest_of(case.goal.request),
         "message": case.message,
         "state": has_answered and report.state,
         "since": case.since is not None and timestamp(case.since),

@@ -29,6 +29,8 @@ from gpupart.rollout.status import status_of
 Write = Callable[[], None]
 #: Between two passes, so that a burst of news costs one pass and one write.
 _GATHER_SECONDS = 0.5
+#: Answers that are about one object, as from an admission webhook, and so must not hold up the others.
+_REFUSALS, _REFUSAL_SECONDS = (400, 403, 422, 500), 10.0
 
 
 class Controller:
@@ -58,6 +60,9 @@ class Controller:
         self._wakes = Wakes()
         #: Nodes that were asked to start, with no answer: they may have. Nothing else starts until that is known.
         self._in_doubt: set[str] = set()
+        #: By node: why it could not be asked, and when to try again.
+        self._refused: dict[str, tuple[str, float]] = {}
+        self._has_refusal = False
 
     def stop(self) -> None:
         self._wakes.stop()
@@ -96,8 +101,10 @@ class Controller:
     def _pass(self) -> float:
         """Returns the seconds until there is more to do, if nothing happens."""
         for name in list(self._in_doubt):
-            self._unless_stale(partial(self._read_node, name))
+            self._read_node(name)
             self._in_doubt.remove(name)
+        self._refused = {name: each for name, each in self._refused.items() if time.monotonic() < each[1]}
+        self._has_refusal = bool(self._refused)
         started, known = time.monotonic(), {child.name: child for child in self._children.items}
         rollouts = list(schedule(self._fleet(known)))
         statuses = [status_of(each, self._settings, time.time()) for each in rollouts]
@@ -107,12 +114,15 @@ class Controller:
         is_finished = self._write(self._starts(rollouts), patience)
         is_finished &= self._write(self._statuses(rollouts, statuses), patience)
         is_finished &= self._write(self._child_writes(rollouts, known), patience)
-        return (
-            min((each.wake_at or math.inf for each in rollouts), default=math.inf) - time.time() if is_finished else 0
-        )
+        deadline = min((each.wake_at or math.inf for each in rollouts), default=math.inf) - time.time()
+        return min(deadline, _REFUSAL_SECONDS if self._has_refusal else math.inf) if is_finished else 0
 
     def _read_node(self, name: str) -> None:
-        self._nodes.take(self._api.node(name))
+        try:
+            self._nodes.take(self._api.node(name))
+        except ApiError as error:
+            if error.status != 404:
+                raise
 
     def _fleet(self, known: dict[str, Child]) -> Fleet:
         pods: dict[str, list[Pod]] = defaultdict(list)
@@ -122,7 +132,8 @@ class Controller:
             plans=self._plans.items,
             members=self._nodes.items,
             pods=pods,
-            clocks={name: clock for name, child in known.items() if (clock := child.clock)},
+            children=known,
+            refused={name: reason for name, (reason, _) in self._refused.items()},
             texts=self._profiles.texts,
             verify=self._settings.verify,
             now=time.time(),
@@ -134,17 +145,21 @@ class Controller:
         for write in writes:
             if time.monotonic() > deadline or self._wakes.is_stopping or not self._lease.is_held:
                 return False
-            self._unless_stale(write)
+            self._attempt(write)
             self._monitor.writes.inc()
         return True
 
-    def _unless_stale(self, write: Write) -> None:
+    def _attempt(self, write: Write) -> None:
         try:
             write()
         except ApiError as error:
-            if error.status not in (404, CONFLICT):
+            if error.status in _REFUSALS:
+                self._has_refusal = True
+                self._complain(error)
+            elif error.status in (404, CONFLICT):
+                self._wakes.wake()  # the change that got in first may be one that wakes no watch
+            else:
                 raise
-            self._wakes.wake()  # the change that got in first may be one that wakes no watch
 
     def _starts(self, rollouts: Sequence[Rollout]) -> Iterator[Write]:
         return (partial(self._start, each.plan, case) for each in rollouts for case in each.starts)
@@ -158,9 +173,14 @@ class Controller:
             "resourceVersion": member.version,
         }
         self._in_doubt.add(member.name)
-        self._nodes.take(self._api.patch_node(member.name, {"metadata": metadata}))
-        self._in_doubt.remove(member.name)
         self._wakes.wake()
+        try:
+            self._nodes.take(self._api.patch_node(member.name, {"metadata": metadata}))
+        except ApiError as error:
+            if error.status in _REFUSALS:
+                self._refused[member.name] = (f"it cannot be labelled: {error}", time.monotonic() + _REFUSAL_SECONDS)
+            raise
+        self._in_doubt.remove(member.name)
         self._log(f"{plan.name}: asked {member.name} for {request['profile']}.")
         self._monitor.starts.inc()
 
@@ -179,7 +199,7 @@ class Controller:
             event.send(self._api, about | {"name": plan.name, "uid": plan.uid})
 
     def _child_writes(self, rollouts: Sequence[Rollout], known: dict[str, Child]) -> Iterator[Write]:
-        kept = {each.plan.uid for each in rollouts if each.fault}
+        kept = {each.plan.uid for each in rollouts if each.fault or each.plan.is_dry_run}
         unwanted = {name for name, child in known.items() if child.owner_uid not in kept}
         for plan, case in ((r.plan, case) for r in rollouts if not r.plan.is_dry_run for case in r.cases):
             if case.goal:

@@ -3,14 +3,17 @@
 import json
 import sys
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from gpupart.cluster.agent.fence import STARTUP_TAINT
 from gpupart.cluster.agent.pods import Pod
 from gpupart.cluster.agent.publish import AGENT_LABEL
 from gpupart.cluster.agent.verify import whole_number
 from gpupart.cluster.api import Json
-from gpupart.cluster.node import PROFILE, REQUEST, STATUS, UNDO, Node
+from gpupart.cluster.node import PROFILE, REQUEST, STATUS, UNDO, Node, digest_of
 from gpupart.planning.resources import vendor_of
+
+_CHANGING = ("draining", "applying", "deferred", "reboot-required")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +24,8 @@ class Report:
     reason: str = ""
     profile: str | None = None
     hash: str | None = None
+    #: The digest of the request that an agent has seen. `sync` does not say.
+    request: str | None = None
     conditions: dict[str, bool] = field(default_factory=dict)
     #: It has failed for this request and not yet succeeded, even if it is trying again; or it has drifted.
     is_failing: bool = False
@@ -38,6 +43,8 @@ class Member:
     is_ready: bool = True
     #: Cordoned by anyone, or tainted by us.
     is_closed: bool = False
+    #: In the middle of a change, or kept out of use by gpupart.
+    is_disrupted: bool = False
     is_paused: bool = False
     allocatable: dict[str, int] = field(default_factory=dict)
     version: str = field(default="", compare=False)
@@ -52,9 +59,10 @@ class Member:
             name=node.name,
             labels={sys.intern(key): sys.intern(value) for key, value in node.labels.items()},
             request=node.document(REQUEST),
-            report=_report(node),
+            report=(report := _report(node)),
             is_ready=conditions.get("Ready") == "True",
             is_closed=node.is_cordoned or is_tainted,
+            is_disrupted=bool(node.document(UNDO)) or report.state in _CHANGING,
             is_paused=node.is_paused,
             allocatable={name: number for name, number in offered.items() if number},
             version=raw["metadata"]["resourceVersion"],
@@ -65,10 +73,12 @@ class Member:
         """Its label comes with a request, as a plan leaves them."""
         return "hash" in self.request and self.request.get("profile") == self.labels.get(PROFILE)
 
-    @property
+    @cached_property
     def has_answered(self) -> bool:
         """Its report is about its request."""
-        return (self.report.profile, self.report.hash) == (self.request.get("profile"), self.request.get("hash"))
+        report, request = self.report, self.request
+        is_same_body = (report.profile, report.hash) == (request.get("profile"), request.get("hash"))
+        return is_same_body and report.request in (None, digest_of(request))
 
 
 def _report(node: Node) -> Report:
@@ -89,6 +99,7 @@ def _report(node: Node) -> Report:
             reason=str(status["reason"]),
             profile=status["profile"],
             hash=status["hash"],
+            request=status.get("request"),
             conditions={str(key): bool(value) for key, value in status.get("conditions", {}).items()},
             is_failing=state == "failed" or bool(status.get("failures") or status.get("drifted")),
             shape=sys.intern(json.dumps(inventory, sort_keys=True)) if uuids else "",

@@ -1,7 +1,7 @@
 """Who is next. Pure: plans, nodes and pods come in, and for each plan the nodes to start go out."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpupart.cluster.agent.pods import Pod
 from gpupart.cluster.agent.settings import VerifyPolicy
@@ -10,6 +10,7 @@ from gpupart.model.standing import ProfileText
 from gpupart.profiles.library import Library
 from gpupart.profiles.readers import parse_duration
 from gpupart.rollout.cases import Case, Goal, case_for
+from gpupart.rollout.children import Child
 from gpupart.rollout.members import Member
 from gpupart.rollout.plans import PlanRule, RolloutPlan, share_of
 
@@ -20,8 +21,10 @@ class Fleet:
     members: Sequence[Member]
     #: By node.
     pods: Mapping[str, Sequence[Pod]]
-    #: By node: since when it has been working on which request.
-    clocks: Mapping[str, tuple[object, float]]
+    #: By node.
+    children: Mapping[str, Child]
+    #: Why the API server has lately refused to let a node be asked.
+    refused: Mapping[str, str]
     texts: Sequence[ProfileText]
     verify: VerifyPolicy
     now: float
@@ -51,8 +54,14 @@ def schedule(fleet: Fleet) -> Iterator[Rollout]:
     for plan in sorted((each for each in fleet.plans if not each.is_deleted), key=lambda p: (p.created, p.name)):
         matched = [(member, rules) for member in fleet.members if (rules := plan.rules_for(member.labels))]
         yield _rollout(fleet, plan, matched, owners)
-        if not plan.is_dry_run:
-            owners = {member.name: plan.name for member, _ in matched} | owners
+        # A plan that is switched to a dry run, to preview an edit, keeps the nodes that it had.
+        claimed = (member for member, _ in matched if not plan.is_dry_run or _child_of(fleet, plan, member))
+        owners = {member.name: plan.name for member in claimed} | owners
+
+
+def _child_of(fleet: Fleet, plan: RolloutPlan, member: Member) -> Child | None:
+    child = fleet.children.get(member.name)
+    return child if child and child.owner_uid == plan.uid else None
 
 
 def _rollout(
@@ -73,12 +82,24 @@ def _rollout(
             )
             cases.append(Case(member=member, phase="Rejected", message=message))
         else:
-            goal, (request, since) = goals[position], fleet.clocks.get(member.name, (None, None))
-            pods, since = fleet.pods.get(member.name, ()), since if request == goal.request else None
-            cases.append(case_for(member, goal, pods, fleet.verify, since, timeout, fleet.now))
+            cases.append(_case(fleet, member, goals[position], timeout))
+    # A change may itself alter the label that a node was selected by. It counts until the change is over.
+    names = {member.name for member, _ in matched}
+    for member in (each for each in fleet.members if each.name not in names and each.name not in owners):
+        if (child := _child_of(fleet, plan, member)) and child.request == member.request:
+            case = _case(fleet, member, Goal(child.request, None), timeout)
+            cases += [case] if case.phase in ("InProgress", "RebootRequired") else []
     deadlines = (each.since + timeout for each in cases if each.since is not None and each.phase != "Failed")
     may_start = not (plan.is_dry_run or plan.is_paused or Rollout(plan, cases).is_halted)
     return Rollout(plan, cases, next_nodes(plan, cases) if may_start else (), wake_at=min(deadlines, default=None))
+
+
+def _case(fleet: Fleet, member: Member, goal: Goal, timeout: float) -> Case:
+    child = fleet.children.get(member.name)
+    since = child.since(goal.request) if child else None
+    case = case_for(member, goal, fleet.pods.get(member.name, ()), fleet.verify, since, timeout, fleet.now)
+    refusal = fleet.refused.get(member.name)
+    return replace(case, phase="Failed", message=refusal) if refusal and case.phase == "Pending" else case
 
 
 def _goal(plan: RolloutPlan, rule: PlanRule, texts: Sequence[ProfileText]) -> Goal:
@@ -98,8 +119,10 @@ def next_nodes(plan: RolloutPlan, cases: Sequence[Case]) -> list[Case]:
     starts = []
     # A node that is down would keep its slot until it is back, so it goes last; other repairs go first.
     for case in sorted(waiting, key=lambda c: (not c.member.is_ready, not c.is_unavailable, c.cost, c.member.name)):
-        if case.has_slot or case.is_correct:
+        if case.is_correct:
             starts.append(case)
+        elif case.has_slot:  # for an earlier request. Unless that has disrupted it, the budgets have to have room.
+            starts += [case] if case.member.is_disrupted or min(slots, spare) >= 0 else []
         elif slots > 0 and (case.is_unavailable or spare > 0):
             starts.append(case)
             slots, spare = slots - 1, spare - (not case.is_unavailable)

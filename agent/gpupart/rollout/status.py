@@ -55,11 +55,14 @@ def _verdict(rollout: Rollout) -> tuple[str, str, str]:
     if rollout.fault:
         return "Invalid", "InvalidPlan", rollout.fault
     if plan.is_dry_run:
-        return "DryRun", "DryRun", f"no node is touched. {_about(amiss)}".strip()
+        halt = " A real run would start none." if rollout.is_halted else ""
+        return "DryRun", "DryRun", f"no node is touched.{halt} {_about(amiss)}".strip()
     if rollout.is_halted:
         return "Degraded", "TooManyFailures", f"halted. {_about(amiss)}"
     if plan.is_paused and left:
         return "Paused", "Paused", "no further node is started."
+    if left and rollout.failures and not rollout.starts and all(each.phase == "Pending" for each in left):
+        return "Degraded", "BudgetHeldByFailures", f"failed nodes hold the budget. {_about(amiss)}"
     if left:
         return "Progressing", *_pace(rollout)
     if amiss:

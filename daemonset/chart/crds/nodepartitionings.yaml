@@ -78,7 +78,7 @@ spec:
                 type: string
                 enum: [Failed, Unfit, Rejected, Conflict, RebootRequired, InProgress, Pending, Succeeded]
               state: {description: The agent's., type: string}
-              hash: {description: The body that this is about., type: string}
+              request: {description: The digest of the request that this is about., type: string}
               message: {type: string}
               since: {description: When its deadline began to run., type: string, format: date-time}
               conditions:

@@ -10,7 +10,7 @@ from gpupart.cluster.agent.neighbours import OPERAND_LABELS
 from gpupart.cluster.api import Json
 from gpupart.cluster.draft import Draft
 from gpupart.cluster.events import Event
-from gpupart.cluster.node import STATUS, Node
+from gpupart.cluster.node import REQUEST, STATUS, Node, digest_of
 from gpupart.cluster.report import camel_case, write_report
 from gpupart.model.codec import encode
 from gpupart.model.standing import Named, Standing
@@ -106,6 +106,7 @@ def _details(facts: Facts, decision: Decision, draft: Draft) -> Json:
     }
     return {
         "conditions": conditions,
+        "request": digest_of(facts.node.document(REQUEST)),
         "expected": decision.expected,
         "latest_hash": survey.latest_hash,
         "drifted": decision.is_drifted,
