@@ -23,7 +23,7 @@ from gpupart.cluster.report import write_report
 from gpupart.cluster.watch import Watch
 from gpupart.model.standing import Standing
 from lab.control_plane import ControlPlane
-from lab.fleet import USER, Fleet
+from lab.fleet import CHILDREN, USER, Fleet
 
 STEPS = ("pending", "draining", "applying", "applied", "success")
 STEP_SECONDS, IDLE_SECONDS = 1.0, 15
@@ -95,13 +95,14 @@ def measure(nodes: int) -> Figures:
         fleet.add_plan("all", rules=rules, rollout={"maxParallel": "10%", "maxUnavailable": "10%"})
         while fleet.status("all").get("phase") != "Completed":
             time.sleep(1)
+        while [each["status"]["phase"] for each in api.items(CHILDREN)] != ["Succeeded"] * nodes:
+            time.sleep(nodes / 500)
         seconds = time.monotonic() - started
 
         def writes() -> int:
             with (folder / "audit.jsonl").open() as lines:
                 return sum(f'"username":"{USER}"' in line and '"resource":"leases"' not in line for line in lines)
 
-        time.sleep(IDLE_SECONDS)  # for the last children
         total = writes()
         time.sleep(IDLE_SECONDS)
         ticks = sum(map(int, Path(f"/proc/{pid}/stat").read_text().split()[13:15]))

@@ -199,18 +199,23 @@ class Controller:
             event.send(self._api, about | {"name": plan.name, "uid": plan.uid})
 
     def _child_writes(self, rollouts: Sequence[Rollout], known: dict[str, Child]) -> Iterator[Write]:
+        """Statuses come last: they change often, and one that waits may save a write."""
         kept = {each.plan.uid for each in rollouts if each.fault or each.plan.is_dry_run}
         unwanted = {name for name, child in known.items() if child.owner_uid not in kept}
+        current = []
         for plan, case in ((r.plan, case) for r in rollouts if not r.plan.is_dry_run for case in r.cases):
             if case.goal:
                 name, spec = case.member.name, children.spec_for(plan, case.member.name, case.goal)
                 old = known.get(name)
                 unwanted.discard(name)
-                if not old or (old.spec, old.owner_uid) != (spec, plan.uid):
+                if old and (old.spec, old.owner_uid) == (spec, plan.uid):
+                    current.append((plan, case, old))
+                else:
                     yield partial(self._put_child, children.document(plan, spec, old), old)
-                elif (status := children.status_for(case, old.status, time.time())) != old.status:
-                    yield partial(self._put_child, children.document(plan, spec, old, status), old, "status")
         yield from (partial(self._delete_child, name) for name in sorted(unwanted))
+        for plan, case, old in current:
+            if (status := children.status_for(case, old.status, time.time())) != old.status:
+                yield partial(self._put_child, children.document(plan, old.spec, old, status), old, "status")
 
     def _put_child(self, body: Json, old: Child | None, *subresource: str) -> None:
         method, path = ("PUT", path_of(CHILDREN, old.name, *subresource)) if old else ("POST", CHILDREN)
