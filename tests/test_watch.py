@@ -2,12 +2,14 @@
 
 import json
 import queue
+import signal
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
+from gpupart.cluster.wakes import Wakes
 from nodes import Running, until
 
 
@@ -87,5 +89,17 @@ GONE = {"code": 410, "message": "too old resource version"}
 def test_the_copy_catches_up(tmp_path, script, asked, errors):
     def check():  # in a process of its own, since a watch never stops
         assert follow(tmp_path, [listing(5, "a"), *script]) == (["list", *asked], ["b"], errors, True)
+
+    assert Running(["--version"], prepare=check).wait().code == 0
+
+
+def test_a_signal_that_lands_on_another_thread_still_ends_a_wait():
+    def check():
+        wakes = Wakes()
+        signal.signal(signal.SIGTERM, lambda *_: wakes.stop())
+        signal.alarm(10)
+        threading.Timer(0.05, lambda: signal.pthread_kill(threading.get_ident(), signal.SIGTERM)).start()
+        wakes.wait(3600)
+        assert wakes.is_stopping
 
     assert Running(["--version"], prepare=check).wait().code == 0

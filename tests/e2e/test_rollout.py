@@ -2,7 +2,10 @@
 
 import json
 import signal
+import threading
 import urllib.error
+from contextlib import suppress
+from http.client import HTTPException
 from itertools import count
 
 import pytest
@@ -35,7 +38,16 @@ class Pool:
     def __init__(self, fleet, new):
         self.fleet, self.api, self.name, self._new = fleet, fleet.plane, f"pool{next(_pools)}", new
         self.members, self.machines = {}, {}
-        self._version = self.api.call("GET", "/api/v1/nodes?limit=1")["metadata"]["resourceVersion"]
+        self._seen = []
+        threading.Thread(target=self._observe, args=(self._version(),), daemon=True).start()
+
+    def _version(self):
+        return self.api.call("GET", "/api/v1/nodes?limit=1")["metadata"]["resourceVersion"]
+
+    def _observe(self, version):
+        with suppress(OSError, HTTPException):  # it ends with the API server
+            for node in self.fleet.node_events(version, 900):
+                self._seen.append(node)
 
     def add(self, name, gpus, *quirks, **labels):
         member = self.members[name] = ClusterNode(self.api, f"{self.name}-{name}")
@@ -93,7 +105,9 @@ class Pool:
             is_ready = any((c["type"], c["status"]) == ("Ready", "True") for c in node["status"].get("conditions", ()))
             return is_changing(node) or node["spec"].get("unschedulable", False) or not is_ready
 
-        for node in self.fleet.node_events(self._version, 1):
+        latest = max(int(each.get()["metadata"]["resourceVersion"]) for each in self.members.values())
+        wait_until(lambda: int(self._seen[-1]["metadata"]["resourceVersion"]) >= latest, "the observer")
+        for node in list(self._seen):
             name = node["metadata"]["name"]
             before, nodes[name] = nodes.get(name), node
             if name.startswith(self.name) and before and note(before, "request") != note(node, "request"):

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import sys
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -112,7 +113,7 @@ def agent(
         log(f"{node} is clean. Its GPUs keep their partitions until it reboots.")
         monitor.is_ready = lambda: True
         while True:  # a DaemonSet would start it again
-            signal.pause()
+            time.sleep(0.5)
     host = HostLink([sys.executable, "-m", "gpupart", *sim], os.environ)
     if pod_host:
         host = replace(

@@ -1,5 +1,6 @@
 """What ends a loop's wait: news from a watch, or a signal to stop."""
 
+import time
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
@@ -18,7 +19,12 @@ class Wakes:
         self.wake()
 
     def wait(self, seconds: float) -> None:
+        # In slices: a signal that lands on another thread does not end a wait, and is handled only after it.
+        deadline, is_woken = time.monotonic() + seconds, False
+        while not (is_woken or self.is_stopping) and (left := deadline - time.monotonic()) > 0:
+            with suppress(Empty):
+                self._queue.get(timeout=min(left, 0.5))
+                is_woken = True
         with suppress(Empty):
-            self._queue.get(timeout=max(0, seconds))
             while True:
                 self._queue.get_nowait()
