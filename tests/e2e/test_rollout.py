@@ -21,7 +21,8 @@ _pools = count()
 
 @pytest.fixture(scope="module")
 def installed(api, tmp_path_factory):
-    return Fleet(api, tmp_path_factory.mktemp("fleet"))
+    yield Fleet(api, tmp_path_factory.mktemp("fleet"))
+    api.helm("uninstall", "gpupart", "--namespace=fleet")
 
 
 @pytest.fixture
@@ -29,6 +30,7 @@ def pool(installed, new):
     made = Pool(installed, new)
     yield made
     installed.stop()
+    print(*(log.read_text()[-3000:] for log in installed.folder.glob("*.log")))  # shown if the test has failed
     for plan in installed.plane.call("GET", PLANS)["items"]:
         installed.plane.call("DELETE", f"{PLANS}/{plan['metadata']['name']}")
     made.api.call("DELETE", "/apis/coordination.k8s.io/v1/namespaces/fleet/leases")
