@@ -39,7 +39,7 @@ def busy_error(inventory: Inventory, blockers: Collection[Holder]) -> Busy:
 
 def stop_services(session: Session, preview: Preview) -> bool:
     """Whether any was running."""
-    systemd = Systemd(session.machine, session.settings.timeout)
+    systemd = session.systemd
     running = _with_dependents(systemd, systemd.running(services_to_stop(preview, session.settings)), session.settings)
     session.record(stopped=tuple(dict.fromkeys((*session.journal.stopped, *running))))
     for unit in running:
@@ -67,7 +67,7 @@ def _with_dependents(systemd: Systemd, units: list[str], settings: Settings) -> 
 
 def start_services(session: Session) -> list[str]:
     """Those in the journal, whichever run stopped them. Returns warnings; the next run tries those again."""
-    systemd, left, warnings = Systemd(session.machine, session.settings.timeout), [], []
+    systemd, left, warnings = session.systemd, [], []
     for unit in reversed(session.journal.stopped):
         session.progress.note(f"starting {unit}")
         if not (done := systemd.start(unit)).ok:

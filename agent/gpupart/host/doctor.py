@@ -10,7 +10,7 @@ from gpupart.host.rivals import RIVAL_UNITS, find_rivals
 from gpupart.host.session import Session, doing
 from gpupart.host.settings import Settings
 from gpupart.host.sources import profile_from, sources
-from gpupart.host.systemd import Systemd, Unit
+from gpupart.host.systemd import Unit
 from gpupart.host.units import BOOT_UNIT
 from gpupart.model.errors import GpupartError
 from gpupart.model.holder import remedy_for
@@ -40,7 +40,7 @@ def examine(host: Host, environ: Mapping[str, str]) -> list[Check]:
             checks.extend(_hardware(session))
     except GpupartError as error:
         checks.append(Check("driver", "problem", str(error)))
-    units = Systemd(host.machine, session.settings.timeout).units([BOOT_UNIT, *KUBELET_UNITS, *RIVAL_UNITS])
+    units = session.systemd.units([BOOT_UNIT, *KUBELET_UNITS, *RIVAL_UNITS])
     checks += _units(units)
     if faults:
         checks.append(Check("next-boot", "problem", "it will fail, and touch no GPU, until the above is mended."))

@@ -5,7 +5,6 @@ from contextlib import suppress
 from gpupart.hardware.machine import peek
 from gpupart.host.records import RebootRequest
 from gpupart.host.session import Session
-from gpupart.host.systemd import Systemd
 from gpupart.model.errors import HardwareError
 
 _SENTINEL_TEXT = "gpupart needs a reboot to change the MIG mode."
@@ -39,7 +38,7 @@ def request(session: Session, profile_hash: str) -> str:
             complaint = f"cannot write {path}: {error.strerror}"
     elif earlier == attempt:
         return "The reboot has been asked for already."
-    elif (done := Systemd(session.machine, settings.timeout).reboot()).ok:
+    elif (done := session.systemd.reboot()).ok:
         return "Rebooting now, as the setting `reboot: once` allows."
     else:
         complaint = done.complaint

@@ -11,6 +11,7 @@ from gpupart.host.progress import Progress
 from gpupart.host.records import Journal, Saved
 from gpupart.host.settings import Settings
 from gpupart.host.signals import StopRequests
+from gpupart.host.systemd import Systemd
 from gpupart.host.worker import Worker
 from gpupart.model.errors import BadInput, GpupartError
 from gpupart.model.holder import Holder
@@ -97,6 +98,10 @@ class Session:
         session = cls(host, settings, saved, journal, lock, progress)
         session.last = last if last and last.boot_id == session.journal.boot_id else None
         return session, faults
+
+    @property
+    def systemd(self) -> Systemd:
+        return Systemd(self.machine, self.settings.timeout)
 
     @property
     def verdict(self) -> Verdict | None:

@@ -13,7 +13,6 @@ from gpupart.host.records import Mirror
 from gpupart.host.rivals import RIVAL_UNITS, find_rivals
 from gpupart.host.session import Session
 from gpupart.host.sources import SKIP, Choice, chosen_on_host, kernel_source, requested
-from gpupart.host.systemd import Systemd
 from gpupart.model.errors import BadInput, Busy, GpupartError, Outcome
 from gpupart.model.inventory import DRIVERS, Inventory
 from gpupart.model.result import Result
@@ -88,10 +87,6 @@ def _wanted(session: Session, request: Request | None, environ: Mapping[str, str
         raise error.within("the label") from None
 
 
-def _systemd(session: Session) -> Systemd:
-    return Systemd(session.machine, session.settings.timeout)
-
-
 def _has_failed(session: Session) -> bool:
     verdict = session.verdict
     return session.journal.is_cut_short or bool(verdict and not verdict.outcome.is_settled)
@@ -106,7 +101,7 @@ def _look(session: Session, request: Request | None, environ: Mapping[str, str],
     with suppress(BadInput):  # either it has just been noted, or the label overrules it
         chosen = chosen_on_host(session, environ)
     candidates = [each.profile for each in (wanted, chosen) if each and each.profile.rules]
-    units = _systemd(session).units(list(RIVAL_UNITS))
+    units = session.systemd.units(list(RIVAL_UNITS))
     rivals = tuple(" ".join(each) for each in find_rivals(session.machine.files, units or {}))
     inventory = Inventory()
     try:  # even a look could get in the way of a manager that has these GPUs to itself
@@ -181,5 +176,5 @@ def _judge(session: Session, wanted: Choice, found: Survey) -> Survey:
         target=preview.target,
         disrupts=preview.plan.disrupts,
         blockers=clients.immovable(preview, session.settings),
-        services=tuple(_systemd(session).running(clients.services_to_stop(preview, session.settings))),
+        services=tuple(session.systemd.running(clients.services_to_stop(preview, session.settings))),
     )
