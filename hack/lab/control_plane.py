@@ -6,12 +6,15 @@ import ssl
 import subprocess
 import urllib.error
 import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from lab import cgroups, installed, wait_until
 
 SERVER = "https://127.0.0.1:6443"
+CONTROLLERS = ("kube-controller-manager", "kube-scheduler")
 #: Everything that a service account writes, with the answer.
 _AUDIT = {
     "apiVersion": "audit.k8s.io/v1",
@@ -57,6 +60,16 @@ class ControlPlane:
             "--allow-privileged --audit-policy-file=audit.json --audit-log-path=audit.jsonl",
         )
         wait_until(self._is_ready, "kube-apiserver")
+
+    @contextmanager
+    def outage(self) -> Iterator[None]:
+        """The controllers restart too. Their watches would stay away for up to a minute, and no pod be replaced."""
+        self.stop("kube-apiserver", *CONTROLLERS)
+        try:
+            yield
+        finally:
+            self.start_api_server()
+            self.start_controllers()
 
     def start_controllers(self) -> None:
         """Apart, because they write to every Node."""

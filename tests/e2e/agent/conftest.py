@@ -5,6 +5,7 @@ import pytest
 from e2e.agent.cluster import Cluster
 from e2e.hosts import ClusterNode
 from lab.container import Image
+from lab.control_plane import CONTROLLERS
 
 _numbers = itertools.count()
 
@@ -13,7 +14,7 @@ _numbers = itertools.count()
 def image(api, tmp_path_factory):
     api.start_controllers()
     yield Image.build(tmp_path_factory.mktemp("image"))
-    api.stop("kube-controller-manager", "kube-scheduler")
+    api.stop(*CONTROLLERS)
 
 
 @pytest.fixture

@@ -210,16 +210,13 @@ def test_an_api_server_that_dies_midway_is_waited_for(clusters):
     agent, hold = cluster.kubelet.agent, cluster.gpus.write("hold", "")
     cluster.member.label(profile="all-1g")
     cluster.reaches("applying")
-    cluster.plane.stop("kube-apiserver")
-    try:
+    with cluster.plane.outage():
         hold.unlink()
         cluster.wait(lambda: "cannot be reached" in cluster.kubelet.log.read_text(), "a complaint")
         cluster.wait(lambda: cluster.gpus.saved() == "all-1g", "the change")
         with pytest.raises(OSError, match="503"):
             ask(PORT, "/readyz")
         assert ask(PORT, "/healthz") == "ok\n"
-    finally:
-        cluster.plane.start_api_server()
     cluster.reaches("success", seconds=90)
     assert (cluster.offers(), cluster.holds()) == ({"nvidia.com/mig-1g.10gb": 14}, set())
     cluster.define("late", "version: 1\nprofiles: {late: [{mig: [4g]}]}")
