@@ -28,6 +28,12 @@ KEYS = {
     ("gate",): "open reason",
     ("install",): "root dry_run changes warnings",
     ("uninstall",): "root dry_run changes warnings",
+    ("capacity", "7g"): "profile hash strategy machine resources warnings",
+    ("fit", "devices=1", "--gpus=T4"): "fits misfits warnings",
+    ("generate", "user-data", "7g"): "profile hash format user_data warnings",
+    ("generate", "karpenter", "7g", "--gpus=H100-80"): "manifests notes warnings",
+    ("generate", "kueue", "7g=1", "--gpus=H100-80"): "manifests notes warnings",
+    ("generate", "cluster-autoscaler", "7g", "--gpus=H100-80", "--provider=aws"): "tags kubelet_flags notes warnings",
     ("plan", "nonsense"): "outcome reason",
 }
 
@@ -41,7 +47,17 @@ def test_json_is_one_document_with_stable_keys(new, command):
 
 def test_commands_that_only_look_write_neither_to_a_gpu_nor_to_the_state(new):
     node = new("H100-80,MI300X")
-    for command in ("status", "profiles", "plan 7g", "plan cpx_nps4", "assert 7g", "validate 7g", "export", "doctor"):
+    for command in (
+        "status",
+        "profiles",
+        "plan 7g",
+        "plan cpx_nps4",
+        "assert 7g",
+        "validate 7g",
+        "export",
+        "doctor",
+        "capacity 7g",
+    ):
         node.run(*command.split())
         assert (node.calls, node.state.exists()) == (["open nvml"], False), command
 

@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from gpupart import __version__
+from gpupart.catalog.clouds import KNOWN
 from gpupart.catalog.models import models
 from gpupart.cli import main
 from gpupart.cluster.agent.monitor import Monitor
@@ -71,10 +72,11 @@ def test_the_example_profiles_fit():
     ("page", "names"),
     [
         ("commands", [name for name, command in main.commands.items() if not command.hidden]),
+        ("capacity", [each.instance_type for each in KNOWN]),
         ("simulator", [*models(), *(each.value for each in Quirk)]),
     ],
 )
-def test_every_command_model_and_quirk_is_documented(page, names):
+def test_every_command_machine_model_and_quirk_is_documented(page, names):
     text = (ROOT / f"docs/{page}.md").read_text()
     assert [name for name in names if f"`{name}" not in text] == []
 

@@ -131,7 +131,9 @@ class ControlPlane:
 
     def open(self, method: str, path: str, body: Any = None, token: str = "") -> Any:
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        data = None if body is None else json.dumps(body).encode()
+        if isinstance(body, str):
+            kind = "application/yaml"
+        data = None if body is None else (body if isinstance(body, str) else json.dumps(body)).encode()
         headers = {"Content-Type": kind} | ({"Authorization": f"Bearer {token}"} if token else {})
         request = urllib.request.Request(SERVER + path, data, headers, method=method)
         opener = urllib.request.build_opener(

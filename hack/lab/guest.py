@@ -13,8 +13,8 @@ _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
 
 
 class Guest:
-    def __init__(self, folder: Path, environment: Mapping[str, str]) -> None:
-        """`environment` is given to every unit and command."""
+    def __init__(self, folder: Path, environment: Mapping[str, str], image: str = "root") -> None:
+        """`environment` is given to every unit and command. The image `cloud-root` has cloud-init."""
         self.root = folder / "root"
         self._console = folder / "console.log"
         self._cgroups = [each / folder.name for each in cgroups()]
@@ -22,7 +22,7 @@ class Guest:
         self._nspawn: subprocess.Popen[bytes] | None = None
         for name in ("root", "upper", "work"):
             (folder / name).mkdir(parents=True)
-        layers = f"lowerdir={installed('root')},upperdir={folder}/upper,workdir={folder}/work"
+        layers = f"lowerdir={installed(image)},upperdir={folder}/upper,workdir={folder}/work"
         subprocess.run(["mount", "-t", "overlay", "-o", layers, "guest", self.root], check=True)
         words = " ".join(f"{key}={value}" for key, value in environment.items())
         self.write("/etc/systemd/system.conf.d/lab.conf", f"[Manager]\nDefaultEnvironment={words}\n")

@@ -28,8 +28,8 @@ def member(api):
 def hosts(tmp_path):
     made = []
 
-    def make(*description):
-        made.append(Host(tmp_path / f"guest{next(_numbers)}", *description))
+    def make(*description, **options):
+        made.append(Host(tmp_path / f"guest{next(_numbers)}", *description, **options))
         return made[-1]
 
     yield make

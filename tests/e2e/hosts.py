@@ -28,8 +28,8 @@ def bundle():
 
 
 class Host(Guest):
-    def __init__(self, folder, gpus, *quirks):
-        super().__init__(folder, {"GPUPART_SIM": "/sim"})
+    def __init__(self, folder, gpus, *quirks, image="root"):
+        super().__init__(folder, {"GPUPART_SIM": "/sim"}, image)
         self.gpus = Node(self.path("/sim"), gpus, *quirks)
         self.share_folders_with_simulator()
         self.path("/seen").mkdir()
@@ -40,6 +40,13 @@ class Host(Guest):
         """As an image builder would."""
         command = [REPO / "shell/install.sh", bundle(), "--root", self.root, *options]
         subprocess.run(command, check=True, capture_output=True)
+
+    def seed(self, user_data):
+        """For cloud-init, which is to ask no network for it."""
+        self.write("/var/lib/cloud/seed/nocloud/meta-data", "instance-id: lab\n")
+        self.write("/var/lib/cloud/seed/nocloud/user-data", user_data)
+        settings = "datasource_list: [NoCloud]\nnetwork: {config: disabled}\nssh_genkeytypes: []\nusers: []\n"
+        self.write("/etc/cloud/cloud.cfg.d/lab.cfg", settings + "locale: false\nresize_rootfs: false\n")
 
     def add_kubelet(self, name="kubelet.service", wanted_by="multi-user.target"):
         self.add_unit(name, KUBELET, wanted_by)

@@ -1,14 +1,13 @@
 """Real boots, under systemd as PID 1, of hosts that have no Python and whose GPUs forget at every boot."""
 
 import re
-import shutil
 import socket
 from dataclasses import dataclass
 
 import pytest
 
 from gpupart.model.services import KUBELET_UNITS
-from lab import installed, wait_until
+from lab import wait_until
 
 
 @dataclass
@@ -99,39 +98,6 @@ def test_the_hardening_leaves_what_the_job_needs_and_takes_the_rest(hosts):
     host.boot()
     assert host.seen_by_kubelet() == ["7g.80gb@0"]
     assert host.path("/seen/allowed").read_text().split() == ["cdi", "systemd", "proc", "mknod"]
-
-
-def add_cloud_init_units(host):
-    (units,) = {each.parent.resolve() for each in installed("cloud-init").rglob("cloud-final.service")}
-    for unit in units.glob("cloud-*"):
-        if unit.is_file():
-            shutil.copy(unit, host.path("/usr/lib/systemd/system"))
-    host.write("/usr/bin/cloud-init", "#!/bin/sh\n", 0o755)
-    for name in ("cloud-init-local", "cloud-init", "cloud-config", "cloud-final"):
-        host.path("/etc/systemd/system/cloud-init.target.wants").mkdir(exist_ok=True)
-        host.path(f"/etc/systemd/system/cloud-init.target.wants/{name}.service").symlink_to(
-            f"/usr/lib/systemd/system/{name}.service"
-        )
-    # What cloud-init's generator does.
-    host.path("/etc/systemd/system/multi-user.target.wants/cloud-init.target").symlink_to(
-        "/usr/lib/systemd/system/cloud-init.target"
-    )
-
-
-def test_user_data_partitions_the_very_first_boot_before_it_starts_kubelet(hosts, vendor):
-    host = hosts(vendor.gpus)
-    host.add_kubelet(wanted_by=None)
-    add_cloud_init_units(host)
-    user_data = f"/srv/install.sh /srv/bundle.tar.gz --root / --profile {vendor.first} --hold\n"
-    user_data += "systemctl enable --now kubelet"
-    host.write("/etc/systemd/system/kubelet.service.d/install.conf", "[Install]\nWantedBy=multi-user.target\n")
-    once = f'#!/bin/sh -e\n[ "$*" = "modules --mode=final" ] && mkdir /var/lib/once || exit 0\n{user_data}\n'
-    host.write("/usr/bin/cloud-init", once, 0o755)
-    for _ in ("the first boot", "a reboot"):
-        host.boot()
-        assert host.seen_by_kubelet() == vendor.first_layouts
-        assert host.show("gpupart-report.timer", "ActiveState") == "active"
-        assert "ordering cycle" not in host.run("journalctl -o cat").stdout
 
 
 def test_a_label_changed_while_the_node_was_down_is_in_effect_before_kubelet(installed_host, vendor, member):
@@ -235,16 +201,16 @@ def test_every_distributions_kubelet_and_the_gpus_clients_wait_and_the_drivers_s
 
 
 def test_systemd_finds_no_fault_in_the_units_and_no_cycle_beside_cloud_init(hosts):
-    host = hosts("H100-80")
+    host = hosts("H100-80", image="cloud-root")
     host.add_kubelet()
-    add_cloud_init_units(host)
+    host.seed("#cloud-config\n{}\n")
     host.install_offline("--hold", "--before", "ray")
     host.boot()
     units = "gpupart-boot.service gpupart-sync.service gpupart-report.service gpupart-report.timer kubelet.service"
     assert host.run(f"systemd-analyze verify --recursive-errors=no {units}").stdout == ""
     assert host.run("systemctl is-enabled gpupart-boot gpupart-sync gpupart-report.timer").stdout == "enabled\n" * 3
     host.run("systemd-analyze security --threshold=50 gpupart-boot.service")
-    verify = "systemd-analyze verify --man=no multi-user.target"
+    verify = "systemd-analyze verify --man=no --generators=yes multi-user.target"
     assert "ordering cycle" not in host.run(verify, check=False).stdout
     # The check can fail: this is the ordering that the unit must never have.
     host.write("/etc/systemd/system/gpupart-boot.service.d/bad.conf", "[Unit]\nAfter=cloud-final.service\n")

@@ -22,6 +22,7 @@ class NvidiaModel:
     product: str
     pci_id: str
     arch: str
+    memory_mib: int
     rows: tuple[MigRow, ...]
     verified: bool
 
@@ -32,10 +33,15 @@ class AmdModel:
     product: str
     pci_id: str
     xccs: int
+    memory_gib: int
     pairs: tuple[ModePair, ...]
     verified: bool
     #: An APU's memory mode is set in the BIOS.
     is_apu: bool = False
+
+    @property
+    def memory_mib(self) -> int:
+        return self.memory_gib * 1024
 
 
 Model = NvidiaModel | AmdModel
@@ -49,11 +55,15 @@ def _pairs(**computes_by_memory: str) -> tuple[ModePair, ...]:
 # and whether the MI355X's firmware offers NPS4, which is therefore left out.
 _MI300X = _pairs(NPS1="SPX DPX QPX CPX", NPS2="DPX", NPS4="QPX CPX")
 _AMD = (
-    AmdModel("MI300X", "AMD Instinct MI300X OAM", "74a1", 8, _MI300X, True),
-    AmdModel("MI300A", "AMD Instinct MI300A", "74a0", 6, _pairs(NPS1="SPX TPX CPX", NPS4="TPX CPX"), False, True),
-    AmdModel("MI308X", "AMD Instinct MI308X OAM", "74a2", 4, _pairs(NPS1="SPX DPX CPX", NPS2="DPX", NPS4="CPX"), True),
-    AmdModel("MI325X", "AMD Instinct MI325X OAM", "74a5", 8, _MI300X, True),
-    AmdModel("MI355X", "AMD Instinct MI355X OAM", "75a3", 8, _pairs(NPS1="SPX DPX QPX CPX", NPS2="DPX QPX CPX"), False),
+    AmdModel("MI300X", "AMD Instinct MI300X OAM", "74a1", 8, 192, _MI300X, True),
+    AmdModel("MI300A", "AMD Instinct MI300A", "74a0", 6, 128, _pairs(NPS1="SPX TPX CPX", NPS4="TPX CPX"), False, True),
+    AmdModel(
+        "MI308X", "AMD Instinct MI308X OAM", "74a2", 4, 192, _pairs(NPS1="SPX DPX CPX", NPS2="DPX", NPS4="CPX"), True
+    ),
+    AmdModel("MI325X", "AMD Instinct MI325X OAM", "74a5", 8, 256, _MI300X, True),
+    AmdModel(
+        "MI355X", "AMD Instinct MI355X OAM", "75a3", 8, 288, _pairs(NPS1="SPX DPX QPX CPX", NPS2="DPX QPX CPX"), False
+    ),
 )
 
 
@@ -68,6 +78,7 @@ def models() -> dict[str, Model]:
             entry["product"],
             entry["pci_ids"][0].lower(),
             entry["arch"],
+            entry["total_mib"],
             tuple(
                 MigRow(
                     MigProfile(r["name"], r["slices"], r["memory_mib"], r["max_count"], r["size"], tuple(r["starts"])),

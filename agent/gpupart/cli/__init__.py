@@ -3,7 +3,21 @@
 import click
 
 from gpupart import __version__
-from gpupart.cli import agent, change, check, completion, doctor, install, rollout, show, simulate, sync, translate
+from gpupart.cli import (
+    agent,
+    change,
+    check,
+    completion,
+    doctor,
+    generate,
+    install,
+    rollout,
+    show,
+    simulate,
+    sizing,
+    sync,
+    translate,
+)
 from gpupart.cli.choosing import debug_option
 from gpupart.cli.options import sim_option
 
@@ -48,6 +62,9 @@ for _command in (
     agent.for_agent,
     rollout.controller,
     rollout.rollout,
+    sizing.capacity,
+    sizing.fit,
+    generate.generate,
     install.install,
     install.uninstall,
     doctor.doctor,

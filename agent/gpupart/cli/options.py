@@ -88,6 +88,10 @@ class Offline:
         return cls(fresh_inventory(models), unverified(models))
 
 
+def no_cluster(error: Exception) -> GpupartError:
+    return GpupartError(f"{error}. Check that `kubectl get nodes` works; KUBECONFIG names the file.")
+
+
 def reporting(body: Callable[..., int], output: Callable[[Any], Any] = output_option) -> Callable[..., None]:
     """Gives a command `-o` and its Output, and turns its return value or its error into the exit code."""
 

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from gpupart.cli.agent import check_names, connect, log, namespace_option, port_option, settings_option, stop_on_signals
-from gpupart.cli.options import reporting
+from gpupart.cli.options import no_cluster, reporting
 from gpupart.cli.output import Output
 from gpupart.model.errors import BadInput, GpupartError
 from gpupart.model.wording import columns, count, quote
@@ -79,9 +79,7 @@ def status(out: Output, plan: str, watch: bool, context: str | None) -> int:
             if error.status == 404:
                 raise BadInput(f"there is no plan {quote(plan)}. `kubectl get partitioningplans` lists them.") from None
             if shown is None:
-                raise GpupartError(
-                    f"{error}. Check that `kubectl get nodes` works; KUBECONFIG names the file."
-                ) from None
+                raise no_cluster(error) from None
             out.warn([str(error)])
         state = found.get("status", {})
         is_current = state.get("observedGeneration") == found["metadata"]["generation"]

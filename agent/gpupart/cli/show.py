@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import click
 
 from gpupart.cli import bars
-from gpupart.cli.options import Offline, files_option, gpus_option, on_host
+from gpupart.cli.options import Offline, files_option, gpus_option, no_cluster, on_host
 from gpupart.cli.output import Output
 from gpupart.host.host import Host
 from gpupart.host.session import Session
@@ -85,7 +85,7 @@ def _cluster_status(out: Output, context: str | None) -> int:
     try:
         nodes = overview(Api(context=context))
     except ApiError as error:
-        raise GpupartError(f"{error}. Check that `kubectl get nodes` works; KUBECONFIG names the file.") from None
+        raise no_cluster(error) from None
     rows: list[tuple[str, ...]] = []
     for each in nodes:
         first, *more = each.reason.split("\n")

@@ -20,6 +20,12 @@ class Taint:
     value: str = ""
     effect: str = "NoSchedule"
 
+    def __str__(self) -> str:
+        return f"{self.key}{'=' if self.value else ''}{self.value}:{self.effect}"
+
+    def to_json(self) -> Json:
+        return {key: value for key, value in asdict(self).items() if value}
+
     def is_tolerated(self, tolerations: Iterable[Json]) -> bool:
         return any(
             each.get("effect", "") in ("", self.effect)
@@ -57,7 +63,7 @@ class Draft:
             self.untaint(ours)
         is_there = taint and any((each["key"], each["effect"]) == (taint.key, taint.effect) for each in self.taints)
         if taint and not is_there:
-            self.taints.append({key: value for key, value in asdict(taint).items() if value})
+            self.taints.append(taint.to_json())
         if taint and (ours == taint.key or not is_there):
             self.undo["taint"] = taint.key
 

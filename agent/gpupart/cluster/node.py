@@ -52,6 +52,10 @@ class Node:
         return Request(name, pinned if isinstance(pinned, str) else None) if name else None
 
     @property
+    def is_ready(self) -> bool:
+        return any((each["type"], each["status"]) == ("Ready", "True") for each in self.status.get("conditions") or ())
+
+    @property
     def is_paused(self) -> bool:
         return self.annotations.get(PAUSED, "false").lower() != "false"
 

@@ -13,11 +13,11 @@ from gpupart.model.inventory import Inventory
 from gpupart.model.standing import Named, Standing
 
 MAX_REASON = 2000
-_LABEL_VALUE = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?")
+LABEL_VALUE = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?")
 
 
 def write_report(draft: Draft, standing: Standing, reporter: str, details: Mapping[str, object] | None = None) -> None:
-    draft.labels |= {STATE: standing.state, APPLIED: _label_for(standing.held) if standing.held else None}
+    draft.labels |= {STATE: standing.state, APPLIED: applied_label(standing.held) if standing.held else None}
     status = {
         "reporter": reporter,
         "boot_id": standing.boot_id,
@@ -59,8 +59,8 @@ def timestamp(seconds: float | None = None) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 
-def _label_for(profile: Named) -> str:
-    return profile.name if _LABEL_VALUE.fullmatch(profile.name) else f"custom-{profile.hash}"
+def applied_label(profile: Named) -> str:
+    return profile.name if LABEL_VALUE.fullmatch(profile.name) else f"custom-{profile.hash}"
 
 
 def _with_shared_offers(inventory: Inventory) -> Json:

@@ -31,7 +31,7 @@ def resources(
     `as_counted` takes an AMD GPU's partitions from the kernel, which may show fewer than its mode should give.
     """
     gpus = [gpu for gpu in inventory.gpus if gpu.vendor == vendor]
-    per_gpu = [list(_devices(gpu, target, as_counted)) for gpu in gpus]
+    per_gpu = [list(device_kinds(gpu, target, as_counted)) for gpu in gpus]
     kinds = Counter(kind for devices in per_gpu for kind in devices)
     if strategy == "mixed":
         if split := [kind for kind in kinds if re.match(r"mig-\dc\.", kind)]:
@@ -44,8 +44,8 @@ def resources(
     return {f"{vendor}.com/{_WHOLE}": kinds.total()} if kinds else {}
 
 
-def _devices(gpu: Gpu, target: Target, as_counted: bool) -> Iterator[str]:
-    """Each by the name that the mixed strategy gives it."""
+def device_kinds(gpu: Gpu, target: Target, as_counted: bool = False) -> Iterator[str]:
+    """Its devices, each by the name that the mixed strategy gives it."""
     if isinstance(gpu, FixedGpu):
         yield from [_WHOLE] if gpu.driver == DRIVERS[gpu.vendor] else []
         return

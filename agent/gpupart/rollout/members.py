@@ -8,10 +8,9 @@ from functools import cached_property
 from gpupart.cluster.agent.fence import STARTUP_TAINT
 from gpupart.cluster.agent.pods import Pod
 from gpupart.cluster.agent.publish import AGENT_LABEL
-from gpupart.cluster.agent.verify import whole_number
+from gpupart.cluster.agent.verify import offered_by
 from gpupart.cluster.api import Json
 from gpupart.cluster.node import PROFILE, REQUEST, STATUS, UNDO, Node, digest_of
-from gpupart.planning.resources import vendor_of
 
 _CHANGING = ("draining", "applying", "deferred", "reboot-required")
 
@@ -52,19 +51,17 @@ class Member:
     @classmethod
     def parse(cls, raw: Json) -> "Member":
         node = Node(raw)
-        conditions = {each["type"]: each["status"] for each in node.status.get("conditions") or ()}
-        offered = {k: whole_number(v) for k, v in (node.status.get("allocatable") or {}).items() if vendor_of(k)}
         is_tainted = "taint" in node.document(UNDO) or any(each["key"] == STARTUP_TAINT for each in node.taints)
         return cls(
             name=node.name,
             labels={sys.intern(key): sys.intern(value) for key, value in node.labels.items()},
             request=node.document(REQUEST),
             report=(report := _report(node)),
-            is_ready=conditions.get("Ready") == "True",
+            is_ready=node.is_ready,
             is_closed=node.is_cordoned or is_tainted,
             is_disrupted=bool(node.document(UNDO)) or report.state in _CHANGING,
             is_paused=node.is_paused,
-            allocatable={name: number for name, number in offered.items() if number},
+            allocatable=offered_by(node),
             version=raw["metadata"]["resourceVersion"],
         )
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from gpupart.cluster.agent.settings import VerifyPolicy
+from gpupart.cluster.node import Node
 from gpupart.model.errors import Impossible
 from gpupart.model.inventory import VENDOR_NAMES, Vendor
 from gpupart.model.wording import columns
@@ -74,6 +75,12 @@ def _strategy(survey: Survey, vendor: Vendor, policy: VerifyPolicy, seen: set[st
             "Choose another, or say what to expect in `verify.expectedResources`."
         )
     return max(overlap, key=overlap.__getitem__)
+
+
+def offered_by(node: Node) -> Counts:
+    """Its allocatable GPU resources, without the retired ones."""
+    amounts = (node.status.get("allocatable") or {}).items()
+    return {name: number for name, amount in amounts if vendor_of(name) and (number := whole_number(amount))}
 
 
 def whole_number(quantity: str) -> int:

@@ -1,0 +1,79 @@
+"""What a new machine offers once it holds a profile."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from gpupart.catalog.clouds import MachineType
+from gpupart.catalog.machines import fresh_inventory
+from gpupart.catalog.models import AmdModel, Model
+from gpupart.model.errors import Impossible
+from gpupart.model.inventory import VENDOR_NAMES, Inventory
+from gpupart.model.wording import quote
+from gpupart.planning.resolve import resolve
+from gpupart.planning.resources import Strategy, device_kinds, resources
+from gpupart.planning.target import Target
+from gpupart.profiles.rules import Profile
+
+
+@dataclass(frozen=True)
+class Device:
+    """What a container gets for one unit of a resource."""
+
+    resource: str
+    memory_mib: int
+    #: Of its GPU's memory.
+    share: float
+
+
+@dataclass(frozen=True)
+class Capacity:
+    machine: MachineType
+    profile: Profile
+    strategy: Strategy
+    resources: dict[str, int]
+    devices: Counter[Device]
+    warnings: tuple[str, ...]
+
+
+def capacity(profile: Profile, machine: MachineType, strategy: Strategy) -> Capacity:
+    inventory, target = resolve_on(profile, machine)
+    offered, devices = advertised(profile, inventory, target, strategy), Counter[Device]()
+    for gpu, model in zip(sorted(inventory.gpus, key=lambda gpu: gpu.address), machine.models, strict=True):
+        kinds = list(device_kinds(gpu, target))
+        for kind in kinds:
+            memory = _memory(model, kind, len(kinds))
+            name = f"{gpu.vendor}.com/{kind if strategy == 'mixed' else 'gpu'}"
+            devices[Device(name, memory, memory / model.memory_mib)] += 1
+    return Capacity(machine, profile, strategy, offered, devices, target.warnings)
+
+
+def resolve_on(profile: Profile, machine: MachineType) -> tuple[Inventory, Target]:
+    inventory = fresh_inventory(machine.models)
+    try:
+        target = resolve(profile, inventory)
+    except Impossible as error:
+        raise error.within(str(machine)) from None
+    return inventory, replace(target, warnings=(*machine.warnings, *target.warnings))
+
+
+def advertised(profile: Profile, inventory: Inventory, target: Target, strategy: Strategy) -> dict[str, int]:
+    offered: dict[str, int] = {}
+    for vendor, name in VENDOR_NAMES.items():
+        try:
+            offered |= resources(inventory, target, vendor, strategy)
+        except Impossible as error:
+            other = "single" if strategy == "mixed" else "mixed"
+            raise Impossible(
+                f"{name}'s device plugin would refuse {quote(profile.name)}: {error}. "
+                f"Choose another profile, or try --strategy {other}."
+            ) from None
+    return offered
+
+
+def _memory(model: Model, kind: str, siblings: int) -> int:
+    if isinstance(model, AmdModel) or kind == "gpu":
+        return model.memory_mib // siblings
+    # Compute instances share their GPU instance's memory, so each can count on its part alone.
+    width, _, name = kind.removeprefix("mig-").rpartition("c.")
+    profile = next(row.profile for row in model.rows if row.profile.name.replace("+", ".") == name)
+    return profile.memory_mib * int(width or profile.slices) // profile.slices

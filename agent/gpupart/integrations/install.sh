@@ -1,0 +1,1 @@
+../../../shell/install.sh

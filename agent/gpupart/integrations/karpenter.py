@@ -1,0 +1,87 @@
+"""A NodePool, and the NodeOverlays that tell Karpenter what its machines will offer."""
+
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+from gpupart.catalog.clouds import KNOWN, MachineType
+from gpupart.cluster.api import Json
+from gpupart.integrations.capacity import Capacity
+from gpupart.integrations.manifests import Generated, manifest
+from gpupart.integrations.pool import STARTUP, Pool, checked_name, object_name, template_capacity
+from gpupart.model.errors import BadInput
+from gpupart.model.wording import quote
+
+_INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+_NODE_CLASSES = {
+    "aws": ("karpenter.k8s.aws", "EC2NodeClass"),
+    "azure": ("karpenter.azure.com", "AKSNodeClass"),
+    "gcp": ("karpenter.k8s.gcp", "GCENodeClass"),
+    "oci": ("oci.oraclecloud.com", "OCINodeClass"),
+}
+_GATE = "Karpenter needs the feature gate NodeOverlay=true; in its chart, settings.featureGates.nodeOverlay."
+
+
+def on_one_cloud(machines: Sequence[MachineType], cloud: str | None) -> tuple[str, list[MachineType]]:
+    """Karpenter launches instance types, so bare GPUs stand for all of the cloud's types that have them."""
+    named = sorted({each.cloud for each in machines if each.cloud} | ({cloud} if cloud else set()))
+    if len(named) > 1:
+        raise BadInput(f"a NodePool is on one cloud, and this names {' and '.join(named)}. Make one for each.")
+    for each in named or _NODE_CLASSES:
+        types = [_types_of(machine, each) for machine in machines]
+        if all(types):
+            return each, list({one.instance_type: one for group in types for one in group}.values())
+    gpus = " and ".join(each.gpus for each in machines if not each.instance_type)
+    raise BadInput(
+        f"the catalog has no instance types for {gpus} on {named[0] if named else 'any one cloud'}. "
+        "Name yours, as in --instance-type my.type=H100-80:8."
+    )
+
+
+def _types_of(machine: MachineType, cloud: str) -> list[MachineType]:
+    if machine.instance_type:
+        return [machine]
+    return [each for each in KNOWN if each.cloud == cloud and each.models == machine.models]
+
+
+def karpenter(pool: Pool, cloud: str, name: str | None, node_class: str) -> Generated:
+    name = object_name(pool.profile.name) if name is None else checked_name(name, "a NodePool's name")
+    spec = {
+        "nodeClassRef": _reference(node_class, cloud),
+        "requirements": [_is_one_of(_INSTANCE_TYPE, (each.machine.instance_type for each in pool.offers))],
+        "startupTaints": [STARTUP.to_json()],
+    } | ({"taints": [each.to_json() for each in pool.taints]} if pool.taints else {})
+    sizes: dict[str, list[Capacity]] = {}
+    for offer in pool.offers:
+        runs = groupby(model.key for model in offer.machine.models)
+        sizes.setdefault("-".join(f"{len(list(run))}x{key}" for key, run in runs), []).append(offer)
+    overlays = [
+        manifest(
+            "karpenter.sh/v1alpha1",
+            "NodeOverlay",
+            f"{name}-{object_name(size)}",
+            spec={
+                # Other pools may launch the same machines, with another profile or none.
+                "requirements": [
+                    _is_one_of("karpenter.sh/nodepool", [name]),
+                    _is_one_of(_INSTANCE_TYPE, (each.machine.instance_type for each in offers)),
+                ],
+                "capacity": template_capacity(offers[0]),
+            },
+        )
+        for size, offers in sizes.items()
+    ]
+    template = {"metadata": {"labels": pool.labels}, "spec": spec}
+    node_pool = manifest("karpenter.sh/v1", "NodePool", name, spec={"template": template})
+    return Generated([node_pool, *overlays], [_GATE, *pool.notes])
+
+
+def _reference(text: str, cloud: str) -> Json:
+    *before, name = text.split("/")
+    if len(before) not in (0, 2) or not all(word.isascii() and word.isalnum() for word in before[1:]):
+        raise BadInput(f"{quote(text)} is not a node class. Write NAME, or GROUP/KIND/NAME.")
+    group, kind = before or _NODE_CLASSES[cloud]
+    return {"group": checked_name(group, "a group"), "kind": kind, "name": checked_name(name, "a node class's name")}
+
+
+def _is_one_of(key: str, values: Iterable[str | None]) -> Json:
+    return {"key": key, "operator": "In", "values": list(values)}

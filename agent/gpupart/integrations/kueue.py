@@ -1,0 +1,189 @@
+"""Kueue's flavors and queues for a stock of partitions."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpupart.cluster.api import Json
+from gpupart.cluster.draft import Taint
+from gpupart.cluster.node import APPLIED
+from gpupart.integrations.manifests import Generated, manifest
+from gpupart.integrations.pool import checked_name, object_name
+from gpupart.integrations.stock import Stock
+from gpupart.model.errors import BadInput
+from gpupart.model.wording import quote
+
+GPU_MEMORY = "gpupart.io/gpu-memory"
+_API = "kueue.x-k8s.io/v1beta2"
+#: Kueue admits no workload that asks for a resource which its queue does not cover. These are not rationed here.
+_HOST = {"cpu": "1M", "memory": "1Ei", "ephemeral-storage": "1Ei"}
+#: Kueue's limits: taints on a flavor; and flavors, resources and pairs of them in a group.
+_MAX_TAINTS, _MAX_LISTED, _MAX_PAIRS = 8, 64, 512
+
+
+@dataclass(frozen=True)
+class Team:
+    #: Its namespace.
+    name: str
+    share: int = 1
+
+    @classmethod
+    def parse(cls, text: str) -> "Team":
+        name, has_share, share = (part.strip() for part in text.partition("="))
+        if has_share and not re.fullmatch("[0-9]{1,6}", share):
+            raise BadInput(f"{quote(text)} needs a whole number as its share, as in research=3.")
+        return cls(checked_name(name, "a team's namespace", has_dots=False), int(share or 1))
+
+
+@dataclass(frozen=True)
+class Queues:
+    name: str
+    teams: Sequence[Team]
+    taints: Sequence[Taint] = ()
+    borrowing: bool = True
+    #: The highest priority that a team with a share takes it back from. None is any.
+    preempt_up_to: int | None = None
+    counts_memory: bool = False
+
+    def __post_init__(self) -> None:
+        checked_name(self.name, "a queue's name", has_dots=False)
+        if len({team.name for team in self.teams}) < len(self.teams):
+            raise BadInput("a team is named twice. Give each one share.")
+        if not any(team.share for team in self.teams):
+            raise BadInput("no team has a share, so nothing could run. Give one a share of 1 or more.")
+        if not self.borrowing and not all(team.share for team in self.teams):
+            raise BadInput("a team without a share can only borrow. Give it one, or leave out --no-borrowing.")
+        if self.preempt_up_to is not None and (len(self.teams) < 2 or not self.borrowing):
+            raise BadInput("--preempt-up-to is about what a team has lent. It needs two teams, and borrowing.")
+        if len(self.taints) > _MAX_TAINTS:
+            raise BadInput(f"a flavor holds at most {_MAX_TAINTS} tolerations. Name fewer taints.")
+
+
+def kueue(stock: Stock, queues: Queues) -> Generated:
+    flavors = {object_name(label): label for label in stock.counts}
+    host, covered = f"{queues.name}-host", sorted({name for counts in stock.counts.values() for name in counts})
+    if len(flavors) < len(stock.counts) or host in flavors:
+        raise BadInput(f"two of {', '.join([*stock.counts, host])} would give a flavor the same name. Rename one.")
+    if not covered:
+        raise BadInput("no node offers the GPUs of a profile now. For an empty pool, give --nodes and its machine.")
+    if max(len(flavors), len(covered) + 1) > _MAX_LISTED or len(flavors) * (len(covered) + 1) > _MAX_PAIRS:
+        raise BadInput("one ClusterQueue cannot hold so many profiles and resources. Name fewer profiles.")
+    documents = [
+        *(_flavor(name, label, queues) for name, label in flavors.items()),
+        manifest(_API, "ResourceFlavor", host),
+    ]
+    quotas = {name: _quotas(stock, label, covered, queues) for name, label in flavors.items()}
+    for position, team in enumerate(queues.teams):
+        groups = [
+            _group({name: each[position] for name, each in quotas.items()}, queues),
+            _group({host: _HOST}, queues),
+        ]
+        documents += _queues_of(team, groups, queues)
+    notes = [f"Label a job with kueue.x-k8s.io/queue-name: {queues.name}. Its namespace has to exist first."]
+    if queues.preempt_up_to is not None:
+        documents.append(priority := _priority_class(queues.name, queues.preempt_up_to))
+        notes.append(
+            f"To preempt up to {queues.preempt_up_to}, a job needs priorityClassName: {priority['metadata']['name']}."
+        )
+    if queues.counts_memory:
+        notes.append(f"Kueue counts {GPU_MEMORY} once its configuration has what --transformation prints.")
+    return Generated(documents, notes, [*stock.warnings, *(_doubtful_sizes(stock) if queues.counts_memory else ())])
+
+
+def transformation(stock: Stock) -> Generated:
+    """`Retain`, because only the slice's own name keeps a pod from a flavor whose nodes have no such slice."""
+    names = sorted({*stock.sizes, *(name for counts in stock.counts.values() for name in counts)})
+    if not names:
+        raise BadInput("no node offers the GPUs of a profile now. Name a machine with --gpus or --instance-type.")
+    rules = [
+        {"input": name, "strategy": "Retain", "outputs": {GPU_MEMORY: f"{_size(stock, name)}Gi"}} for name in names
+    ]
+    document = {
+        "apiVersion": "config.kueue.x-k8s.io/v1beta2",
+        "kind": "Configuration",
+        "resources": {"transformations": rules},
+    }
+    notes = [
+        "Merge this into Kueue's own configuration, and restart Kueue. It is no object to apply.",
+        f"Every ClusterQueue that admits these resources then has to cover {GPU_MEMORY}.",
+    ]
+    return Generated([document], notes, _doubtful_sizes(stock))
+
+
+def _flavor(name: str, label: str, queues: Queues) -> Json:
+    tolerations = [each.to_json() | {"operator": "Equal" if each.value else "Exists"} for each in queues.taints]
+    spec = {"nodeLabels": {APPLIED: label}} | ({"tolerations": tolerations} if tolerations else {})
+    return manifest(_API, "ResourceFlavor", name, spec=spec)
+
+
+def _quotas(stock: Stock, label: str, covered: Sequence[str], queues: Queues) -> list[dict[str, str]]:
+    """One flavor's, for each team. Where memory is what they share, each may have it in any of the slices."""
+    counts, shares = stock.counts[label], [team.share for team in queues.teams]
+    if queues.counts_memory:
+        total = sum(number * _size(stock, name) for name, number in counts.items())
+        slices = {name: str(counts[name]) for name in covered}
+        return [slices | {GPU_MEMORY: f"{part}Gi"} for part in divide(total, shares)]
+    parts = {name: divide(counts[name], shares) for name in covered}
+    return [{name: str(each[position]) for name, each in parts.items()} for position in range(len(shares))]
+
+
+def divide(total: int, shares: Sequence[int]) -> list[int]:
+    """Whole parts that add up to the total. What is left goes to the largest remainders."""
+    exact = [divmod(total * share, sum(shares)) for share in shares]
+    left = total - sum(part for part, _ in exact)
+    lucky = dict(Counter({position: rest for position, (_, rest) in enumerate(exact)}).most_common(left))
+    return [part + (position in lucky) for position, (part, _) in enumerate(exact)]
+
+
+def _group(quotas: dict[str, dict[str, str]], queues: Queues) -> Json:
+    def entry(name: str, quota: str) -> Json:
+        is_rationed = name == GPU_MEMORY if queues.counts_memory else name not in _HOST
+        may_borrow = len(queues.teams) == 1 or (queues.borrowing and is_rationed)
+        return {"name": name, "nominalQuota": quota} | ({} if may_borrow else {"borrowingLimit": "0"})
+
+    flavors = [{"name": name, "resources": [entry(*pair) for pair in each.items()]} for name, each in quotas.items()]
+    return {"coveredResources": list(next(iter(quotas.values()))), "flavors": flavors}
+
+
+def _queues_of(team: Team, groups: list[Json], queues: Queues) -> list[Json]:
+    name = checked_name(f"{queues.name}-{team.name}", "a ClusterQueue's name")
+    spec: Json = {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": team.name}}}
+    preemption: Json = {"withinClusterQueue": "LowerPriority"}
+    if len(queues.teams) > 1:
+        spec["cohortName"] = queues.name
+        if team.share and queues.preempt_up_to is not None:
+            borrowing = {"policy": "LowerPriority", "maxPriorityThreshold": queues.preempt_up_to}
+            preemption |= {"reclaimWithinCohort": "LowerPriority", "borrowWithinCohort": borrowing}
+        elif team.share:
+            preemption["reclaimWithinCohort"] = "Any"
+    return [
+        manifest(_API, "ClusterQueue", name, spec=spec | {"preemption": preemption, "resourceGroups": groups}),
+        manifest(_API, "LocalQueue", queues.name, team.name, spec={"clusterQueue": name}),
+    ]
+
+
+def _priority_class(name: str, threshold: int) -> Json:
+    """Kueue's own threshold binds a team only while it borrows. Within its share, the job's priority is the limit."""
+    return manifest(
+        "scheduling.k8s.io/v1",
+        "PriorityClass",
+        f"{name}-preempts-{threshold}",
+        value=threshold + 1,
+        preemptionPolicy="Never",  # by the scheduler, which knows nothing of teams
+    )
+
+
+def _size(stock: Stock, resource: str) -> int:
+    if resource not in stock.sizes:
+        raise BadInput(f"the name {resource} does not tell its memory. Add the machine with --gpus, and a PROFILE.")
+    return max(stock.sizes[resource])
+
+
+def _doubtful_sizes(stock: Stock) -> list[str]:
+    return [
+        f"{name} has from {min(sizes)} to {max(sizes)} GiB on these nodes. Kueue has one size for a name, "
+        f"so each counts as {max(sizes)}Gi."
+        for name, sizes in sorted(stock.sizes.items())
+        if len(sizes) > 1
+    ]

@@ -1,0 +1,108 @@
+"""A pool of like nodes: what each of them carries. Every generator starts from this, and so they agree."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from gpupart.cluster.agent.fence import STARTUP_TAINT
+from gpupart.cluster.draft import Taint
+from gpupart.cluster.node import APPLIED, PROFILE
+from gpupart.cluster.report import LABEL_VALUE
+from gpupart.integrations.capacity import Capacity
+from gpupart.model.errors import BadInput, Impossible
+from gpupart.model.wording import quote
+from gpupart.planning.resources import vendor_of
+from gpupart.profiles.builtin import UNMANAGED
+from gpupart.profiles.rules import Profile
+
+STARTUP = Taint(STARTUP_TAINT)
+_WORD = r"[a-z0-9]([a-z0-9-]*[a-z0-9])?"
+_DOMAIN = rf"{_WORD}(\.{_WORD})*"
+_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
+
+
+@dataclass(frozen=True)
+class Pool:
+    #: One for each kind of machine, all of one profile.
+    offers: Sequence[Capacity]
+    taints: Sequence[Taint] = ()
+
+    def __post_init__(self) -> None:
+        check_label(self.profile)
+        for offer in self.offers:
+            check_useful(offer)
+
+    @property
+    def profile(self) -> Profile:
+        return self.offers[0].profile
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """A pod that selects on the applied profile can launch a node only if the template has that label too.
+        The startup taint keeps the pod off until it is true."""
+        return {PROFILE: self.profile.name, APPLIED: self.profile.name}
+
+    @property
+    def notes(self) -> list[str]:
+        notes = [
+            f"The device plugin has to use the {self.offers[0].strategy} strategy.",
+            "gpupart's chart has to be installed: its agent lifts the startup taint.",
+        ]
+        if self.profile.is_local:
+            notes.append(f"The nodes need the body of {self.profile.name}, from user data or the chart's `profiles`.")
+        return notes
+
+
+def template_capacity(offer: Capacity) -> dict[str, str]:
+    """Autoscalers fill in the whole GPUs by themselves, and would launch this node for a pod that wants one."""
+    whole = {f"{vendor_of(name)}.com/gpu": 0 for name in offer.resources}
+    return {name: str(number) for name, number in (whole | offer.resources).items()}
+
+
+def as_label(profile: Profile) -> Profile:
+    """A built-in name or a layout, spelt as a label can hold it: `3g,2g` as `3g_2g`."""
+    if profile == UNMANAGED:
+        raise BadInput("`unmanaged` does not say what a node holds. For whole GPUs, use all-disabled or spx_nps1.")
+    if profile.is_local or LABEL_VALUE.fullmatch(profile.name):
+        return profile
+    return replace(profile, name=re.sub("[,/]", "_", "".join(profile.name.lower().split()).replace("+", ".")))
+
+
+def check_label(profile: Profile) -> None:
+    if not LABEL_VALUE.fullmatch(profile.name):
+        raise BadInput(
+            f"a label cannot hold {quote(profile.name)}. Define the profile in a file, under a name of at most 63 "
+            "letters, digits, '.', '_' and '-'."
+        )
+
+
+def check_useful(offer: Capacity) -> None:
+    if not offer.resources:
+        raise Impossible(f"{offer.machine} would offer nothing with {quote(offer.profile.name)}. Choose another.")
+
+
+def object_name(label_value: str) -> str:
+    return re.sub(r"[._-]{2,}|_", "-", label_value.lower())
+
+
+def checked_name(text: str, what: str, has_dots: bool = True) -> str:
+    """At most 63 characters, since Karpenter and Kueue put names into labels."""
+    if len(text) > 63 or not re.fullmatch(_DOMAIN if has_dots else _WORD, text):
+        marks = "'.' and '-'" if has_dots else "'-'"
+        raise BadInput(f"{quote(text)} cannot be {what}. Use at most 63 lower-case letters, digits, {marks}.")
+    return text
+
+
+def parse_taints(texts: Sequence[str]) -> list[Taint]:
+    taints = {(each.key, each.effect): each for each in map(_taint, texts)}
+    if any(key == STARTUP.key for key, _ in taints):
+        raise BadInput("the startup taint is always there, and no workload may tolerate it. Leave it out of --taint.")
+    return list(taints.values())
+
+
+def _taint(text: str) -> Taint:
+    name = LABEL_VALUE.pattern
+    form = rf"(?P<key>({_DOMAIN}/)?{name})(=(?P<value>{name})?)?(:(?P<effect>{'|'.join(_EFFECTS)}))?"
+    if len(text) > 253 or not (found := re.fullmatch(form, text)):
+        raise BadInput(f"{quote(text)} is not a taint. Write it like nvidia.com/gpu, or team=ml:NoSchedule.")
+    return Taint(found["key"], found["value"] or "", found["effect"] or _EFFECTS[0])

@@ -1,0 +1,67 @@
+"""User data that installs gpupart and partitions the GPUs, for the step before kubelet first starts."""
+
+import re
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from email.mime.multipart import MIMEMultipart
+from email.mime.text import MIMEText
+from importlib.resources import files
+
+from gpupart.integrations.manifests import dump
+from gpupart.integrations.pool import check_label
+from gpupart.model.errors import BadInput
+from gpupart.model.wording import quote
+from gpupart.profiles.native import write_native
+from gpupart.profiles.rules import Profile
+
+_PROFILES = "/etc/gpupart/profiles.d"
+#: EC2's limit, which is the lowest.
+MAX_BYTES = 16 * 1024
+
+
+@dataclass(frozen=True)
+class Bundle:
+    location: str
+    sha256: str | None
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"(https?://|/)[!-~]+", self.location):
+            raise BadInput(
+                f"{quote(self.location)} is no place for a bundle. Give an http(s) URL or an absolute path on the "
+                "node, without spaces."
+            )
+        if self.sha256 is None and not self.location.startswith("/"):
+            raise BadInput("a download runs as root, so it needs --sha256. `make bundle` writes it beside the bundle.")
+        if self.sha256 is not None and not re.fullmatch("[0-9a-fA-F]{64}", self.sha256):
+            raise BadInput(f"{quote(self.sha256)} is not a SHA-256. Give its 64 hex digits.")
+
+
+def script(profile: Profile, bundle: Bundle | None, hold: bool) -> str:
+    """Without a bundle, the node's image has gpupart."""
+    lines = ["#!/bin/sh", "set -eu", 'PATH="$PATH:/usr/local/bin"']
+    if profile.is_local:
+        check_label(profile)  # which also keeps the text to ASCII, as Karpenter passes it on
+        body = write_native([profile])
+        lines += [f"mkdir -p {_PROFILES}", f"printf %s {shlex.quote(body)} >{_PROFILES}/user-data.yaml"]
+    options = shlex.join(["--root=/", f"--profile={profile.name}", *(["--hold"] if hold else [])])
+    if bundle:
+        installer = files("gpupart.integrations").joinpath("install.sh").read_text()
+        source = shlex.join([*(["--sha256", bundle.sha256] if bundle.sha256 else []), bundle.location])
+        lines += [f"install_sh() (\n{installer})", f"install_sh {source} {options}"]
+    else:
+        lines += [f"gpupart install {options}", "gpupart boot || echo 'The GPUs are not partitioned.' >&2"]
+    return "\n".join(lines) + "\n"
+
+
+def cloud_config(text: str) -> str:
+    # As a later part of the user data, it goes ahead of the earlier parts' commands and does not replace them.
+    merging = [{"name": "list", "settings": ["prepend"]}, {"name": "dict", "settings": ["no_replace", "recurse_list"]}]
+    return "#cloud-config\n" + dump({"merge_how": merging, "runcmd": [["sh", "-c", text]]})
+
+
+def mime(text: str) -> str:
+    return MIMEMultipart(boundary="GPUPART", _subparts=[MIMEText(text, "x-shellscript")]).as_string()
+
+
+FORMATS: dict[str, Callable[[str], str]] = {"cloud-init": cloud_config, "mime": mime, "shell": str}

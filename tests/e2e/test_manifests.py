@@ -1,0 +1,160 @@
+"""Generated manifests on the real API server, and their nodes before the real scheduler."""
+
+import os
+import urllib.error
+from pathlib import Path
+
+import pytest
+import yaml
+
+import templates
+from e2e.hosts import ClusterNode
+from lab import wait_until
+from lab.control_plane import CONTROLLERS
+from nodes import gpupart
+from templates import generate, of_kind
+
+CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+SMALL = "nvidia.com/mig-1g.10gb"
+
+
+@pytest.fixture(scope="module")
+def upstream(api):
+    if not os.environ.get("UPSTREAM_CRDS"):
+        pytest.skip("NOT CHECKED: set UPSTREAM_CRDS to a folder with Karpenter's and Kueue's CRDs")
+    names = []
+    for file in Path(os.environ["UPSTREAM_CRDS"]).glob("*.yaml"):
+        crd = yaml.safe_load(file.read_text())
+        crd["spec"].pop("conversion", None)  # its webhook is Kueue itself, and only the stored version is used
+        names.append(api.call("POST", CRDS, crd)["metadata"]["name"])
+
+    def is_served(name):
+        conditions = api.call("GET", f"{CRDS}/{name}")["status"]["conditions"] or ()
+        return any((each["type"], each["status"]) == ("Established", "True") for each in conditions)
+
+    wait_until(lambda: all(map(is_served, names)), "the CRDs")
+    for namespace in ("research", "guests"):
+        api.call("POST", "/api/v1/namespaces", {"metadata": {"name": namespace}})
+    yield api
+    for name in names:
+        api.call("DELETE", f"{CRDS}/{name}")
+
+
+def submit(api, text):
+    """As text, so that the server's own YAML parser reads it."""
+    document = yaml.safe_load(text)
+    namespace = document["metadata"].get("namespace")
+    plural = document["kind"].lower() + ("es" if document["kind"].endswith("s") else "s")
+    path = f"/apis/{document['apiVersion']}{f'/namespaces/{namespace}' if namespace else ''}/{plural}"
+    try:
+        api.call("POST", f"{path}?dryRun=All&fieldValidation=Strict", text)
+    except urllib.error.HTTPError as error:
+        return error.read().decode()
+    return None
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "karpenter all-balanced --instance-type=p5.4xlarge --instance-type=p5.48xlarge --taint=nvidia.com/gpu",
+        "karpenter 3g,1g+me --gpus=A100-80:2 --cloud=azure --name=1e3 --taint=y=n:NoExecute",
+        "karpenter cpx_nps4 --instance-type=BM.GPU.MI300X.8 --strategy=single",
+        "karpenter all-1g.24gb-me --instance-type=g4-standard-96",
+        "kueue all-1g=4 --gpus=H100-80:8",
+        "kueue all-balanced=2 cpx_nps4=0 --gpus=B200:8 --gpus=MI300X:8 --taint=a=b --taint=nvidia.com/gpu",
+        "kueue all-1g=4 --gpus=H100-80:8 --team=research --team=guests=0 --preempt-up-to=100",
+        "kueue all-1g=4 4g_3g=1 --gpus=H100-80:8 --team=research=3 --team=guests --gpu-memory",
+        "kueue all-1g=4 --gpus=H100-80:8 --team=research --team=guests --no-borrowing --name=1e3",
+    ],
+)
+def test_every_manifest_passes_strict_validation(upstream, words):
+    ran = gpupart("generate", *words.split())
+    texts = ran.out.split("\n---\n")
+    assert (ran.code, len(texts) > 1) == (0, True)
+    assert [refusal for text in texts if (refusal := submit(upstream, text))] == []
+
+
+def test_the_validation_can_fail(upstream):
+    text = gpupart("generate", "karpenter", "7g", "--gpus=H100-80").out.split("\n---\n")[0]
+    assert "unknown field" in submit(upstream, text.replace("startupTaints", "startUpTaints"))
+
+
+@pytest.fixture
+def empty(api):
+    api.call("DELETE", "/api/v1/nodes")
+    yield api
+    api.call("DELETE", "/api/v1/nodes")
+
+
+def add_node(api, name, labels, offers, is_ready=True, **spec):
+    node = ClusterNode(api, name)
+    amounts = {"pods": "110", "cpu": "8", "memory": "8Gi"} | offers
+    conditions = [{"type": "Ready", "status": str(is_ready)}]
+    status = {"capacity": amounts, "allocatable": amounts, "conditions": conditions, "nodeInfo": {"bootID": "now"}}
+    api.call("PATCH", f"/api/v1/nodes/{name}/status", {"status": status})
+    node.patch({"metadata": {"labels": labels}, "spec": {"taints": [], **spec}})
+    return node
+
+
+@pytest.fixture
+def scheduler(empty):
+    empty.start_controllers()
+    yield empty
+    empty.call("DELETE", "/api/v1/namespaces/default/pods?gracePeriodSeconds=0")
+    empty.stop(*CONTROLLERS)
+
+
+def test_a_pod_that_kueue_admits_lands_on_each_autoscalers_node_once_the_startup_taint_has_gone(scheduler):
+    """An autoscaler asks the scheduler's own filters about its template, and leaves startup taints out."""
+    taint = "--taint=nvidia.com/gpu"
+    flavor = of_kind(generate("kueue", "all-1g=1", "--gpus=H100-80:8", taint), "ResourceFlavor")[0]["spec"]
+    pods = "/api/v1/namespaces/default/pods"
+
+    def ask(name, resource, number):
+        container = {"name": "main", "image": "app", "resources": {"limits": {resource: number}}}
+        spec = {"nodeSelector": flavor["nodeLabels"], "tolerations": flavor["tolerations"], "containers": [container]}
+        scheduler.call("POST", pods, {"metadata": {"name": name}, "spec": spec})
+
+    def says(name, words):
+        return words in str(scheduler.call("GET", f"{pods}/{name}")["status"])
+
+    for name, template in templates.all_templates("all-1g", "H100-80:8", {"nvidia.com/gpu": "8"}, taint).items():
+        node = add_node(scheduler, name, template.labels, template.capacity, taints=template.taints)
+        ask(name, SMALL, "5")
+        wait_until(lambda: says(name, "untolerated taint"), "a refusal")  # noqa: B023
+        node.patch({"spec": {"taints": [each for each in template.taints if "startup-taint" not in each["key"]]}})
+        wait_until(lambda: scheduler.call("GET", f"{pods}/{name}")["spec"].get("nodeName") == name, name)  # noqa: B023
+        ask(f"whole-{name}", "nvidia.com/gpu", "1")
+        wait_until(lambda: says(f"whole-{name}", "Insufficient nvidia.com/gpu"), "a refusal")  # noqa: B023
+        scheduler.call("DELETE", f"/api/v1/nodes/{name}")
+
+
+def test_live_quotas_count_only_the_nodes_where_a_pod_could_start(empty):
+    def add(name, profile, offers, state="success", boot="now", **more):
+        labels = {"gpupart.io/applied-profile": profile} | ({"gpupart.io/state": state} if state else {})
+        node = add_node(empty, name, labels, offers, **more)
+        node.annotate(status={"boot_id": boot, "profile": profile} if state else None)
+
+    add("a", "all-1g", {SMALL: "56", "nvidia.com/gpu": "0"})
+    add("b", "all-1g", {SMALL: "1k"})
+    add("c", "cpx_nps4", {"amd.com/cpx_nps4": "63"})
+    add("cordoned", "all-1g", {SMALL: "56"}, unschedulable=True)
+    add("down", "all-1g", {SMALL: "56"}, is_ready=False)
+    add("new", "all-1g", {SMALL: "56"}, state=None)
+    add("rebooted", "all-1g", {SMALL: "56"}, boot="earlier")
+    add_node(empty, "other", {}, {"nvidia.com/gpu": "8"})
+
+    def live(*words):
+        environment = {"KUBECONFIG": str(empty.folder / "admin.conf")}
+        return gpupart("generate", "kueue", "--from-cluster", *words, "-o", "json", env=environment)
+
+    ran = live()
+    assert templates.quotas(ran.json["manifests"])["gpupart-default"] == {
+        "all-1g": {"amd.com/cpx_nps4": "0", SMALL: "1056"},
+        "cpx-nps4": {"amd.com/cpx_nps4": "63", SMALL: "0"},
+    }
+    assert "4 nodes where no GPU pod can start now: cordoned, down, new, rebooted." in ran.err
+    assert "no node offers 7g" in live("all-1g", "7g").err
+    assert "does not tell its memory" in live("cpx_nps4", "--gpu-memory").err
+    counted = live("cpx_nps4", "--gpu-memory", "--gpus=MI300X").json["manifests"]
+    assert templates.quotas(counted)["gpupart-default"]["cpx-nps4"]["gpupart.io/gpu-memory"] == f"{63 * 24}Gi"
