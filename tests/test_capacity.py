@@ -7,7 +7,7 @@ from gpupart.catalog.models import models
 from gpupart.integrations.capacity import capacity
 from gpupart.model.errors import Impossible
 from gpupart.profiles.builtin import builtin
-from lab.kubelet import devices
+from lab.devices import devices
 from nodes import gpupart
 
 

@@ -51,6 +51,8 @@ agent:
   vendorLabels: false
   # More ConfigMaps with profiles, each as NAMESPACE/NAME.
   configMaps: []
+  # kubelet's root folder on the host, if it is not the usual one, k0s's or MicroK8s's.
+  kubeletDir: ""
 
 host:
   # Where the agent keeps its program. It has to be writable, and allow programs.

@@ -4,7 +4,10 @@ device-plugin   lists the simulated devices once, at its start, by the strategy 
 driver          loads the GPU driver
 monitor         keeps every GPU open
 stubborn        never ends
-anything else   computes on the first GPU, if it has asked for one
+idle            has its device, and no process on it
+anything else   computes on its device, if it has asked for one
+
+A pod gets the last free device of its resource, or the one that its first argument counts to.
 """
 
 import itertools
@@ -19,28 +22,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from gpupart.sim import amdgpu
 from gpupart.sim.store import Store
-from gpupart.sim.world import Process, World
+from gpupart.sim.world import Process
 from lab.container import Container, Image
 from lab.control_plane import ControlPlane
+from lab.devices import Device, listed
 from lab.guest import Guest
+from lab.pod_resources import PodResources
 
 Json = dict[str, Any]
 _numbers = itertools.count(5000)
-
-
-def devices(world: World, strategy: str) -> Counter[str]:
-    """As the vendors' plugins name them. Kept apart from gpupart's own derivation, which it checks."""
-    found = Counter[str]()
-    for card in world.nvidia:
-        names = [f"mig-{each.profile}".replace("+", ".") for each in card.instances for _ in each.compute]
-        found.update(
-            f"nvidia.com/{name if strategy == 'mixed' else 'gpu'}" for name in (names if card.mig else ["gpu"])
-        )
-    for node in amdgpu.kfd_nodes(world):
-        found[f"amd.com/{node.card.compute}_{node.card.memory}".lower() if strategy == "mixed" else "amd.com/gpu"] += 1
-    return found
 
 
 class Kubelet:
@@ -58,13 +49,17 @@ class Kubelet:
         self._running: set[str] = set()
         self._stale: set[str] = set()
         self._offered = Counter[str]()
+        self._listed: list[Device] = []
+        self._given: dict[str, Device] = {}
+        self.pod_resources: PodResources | None = None
         self._stop = threading.Event()
         self._thread: threading.Thread | None = None
 
     def start(self) -> None:
         """As after a boot: nothing runs, no plugin has registered, and the pods of the last boot are still bound."""
         self._running, self._stale = set(), {pod["metadata"]["uid"] for pod in self._pods()}
-        self._offer(Counter())
+        self._given, self.pod_resources = {}, PodResources(self._guest.path("/var/lib/kubelet"))
+        self._offer([])
         ready = {"type": "Ready", "status": "True", "lastHeartbeatTime": "2026-01-01T00:00:00Z"}
         others = self._plane.call("GET", f"/api/v1/nodes/{self._name}")["status"].get("conditions", [])
         conditions = [ready, *(each for each in others if each["type"] != "Ready")]
@@ -77,6 +72,8 @@ class Kubelet:
         self._stop.set()
         if self._thread:
             self._thread.join()
+        if self.pod_resources:
+            self.pod_resources.stop()
         self.kill_agent()
 
     def kill_agent(self) -> None:
@@ -125,16 +122,23 @@ class Kubelet:
         name = f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
         if role == "driver":
             self._gpus.load_drivers()
-        if role in ("device-plugin", "monitor") or has_gpu:
-            if not self._gpus.read().modules:
+        if (role in ("device-plugin", "monitor") or has_gpu) and not self._gpus.read().modules:
+            return False
+        container, use = pod["spec"]["containers"][0], dict[str, Any]()
+        if has_gpu:
+            kind = [each for each in self._listed if each.resource in container["resources"]["limits"]]
+            free = [each for each in kind if each not in self._given.values()]
+            if not free:
                 return False
-            with self._gpus.edit() as world:
-                cards = [card.address for card in (*world.nvidia, *world.amd)]
-                start = next((each.start for card in world.nvidia[:1] for each in card.instances), None)
-                use: Json = {"runs_on": cards[0], "start": start} if has_gpu else {"opens": cards}
-                world.processes.append(Process(next(_numbers), role, pod=name, **use))
+            device = self._given[name] = kind[int(container["args"][0])] if container.get("args") else free[-1]
+            self._tell_allocations()
+            use = {} if role == "idle" else {"runs_on": device.gpu, "start": device.start, "compute": device.compute}
+        with self._gpus.edit() as world:
+            if role in ("device-plugin", "monitor"):
+                use = {"opens": [card.address for card in (*world.nvidia, *world.amd)]}
+            world.processes += [Process(next(_numbers), role, pod=name, **use)] if use else []
         if role == "device-plugin":
-            self._offer(devices(self._gpus.read(), pod["spec"]["containers"][0]["args"][0]))
+            self._offer(listed(self._gpus.read(), container["args"][0]))
         self._running.add(pod["metadata"]["uid"])
         return True
 
@@ -149,13 +153,26 @@ class Kubelet:
         name = f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
         with self._gpus.edit() as world:
             world.processes = [each for each in world.processes if each.pod != name]
+        if self._given.pop(name, None):
+            self._tell_allocations()
         if role == "device-plugin":
-            self._offer(Counter())
+            self._offer([])
         return True
 
-    def _offer(self, found: Counter[str]) -> None:
+    def _tell_allocations(self) -> None:
+        if self.pod_resources:
+            self.pod_resources.list(
+                [
+                    dict(zip(("namespace", "name"), name.split("/"), strict=True))
+                    | {"containers": [{"devices": [{"resource": device.resource, "ids": [device.id]}]}]}
+                    for name, device in self._given.items()
+                ]
+            )
+
+    def _offer(self, found: list[Device]) -> None:
         """A name that has been offered once stays, at zero."""
-        self._offered = Counter(dict.fromkeys(self._offered, 0) | dict(found))
+        self._listed = found
+        self._offered = Counter(dict.fromkeys(self._offered, 0) | Counter(each.resource for each in found))
         amounts = {"pods": "110", "cpu": "64", "memory": "512Gi"} | {k: str(n) for k, n in self._offered.items()}
         self._report({"capacity": amounts, "allocatable": amounts})
 

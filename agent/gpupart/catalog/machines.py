@@ -61,6 +61,7 @@ def _fresh(model: Model, position: int, index: int) -> Gpu:
             xccs=model.xccs,
             partitions=1,
             hive=model.key,
+            is_busy_check_host_wide=False,
             memory_fixed="it is set in the BIOS. Leave `memory` out of the profile." if model.is_apu else "",
         )
     gpu = NvidiaGpu(

@@ -8,6 +8,8 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -119,10 +121,19 @@ def agent(
         host = replace(
             host, command=[*pod_host.command, *sim], environment=pod_host.environment, prepare=pod_host.prepare
         )
-    running = Agent(api, View(api, node, namespace, parsed.config_maps), host, parsed, monitor, log)
+    ask_kubelet = partial(_ask_kubelet, Path(host_root or folder or "/"), parsed.kubelet_dir)
+    running = Agent(api, View(api, node, namespace, parsed.config_maps), host, ask_kubelet, parsed, monitor, log)
     stop_on_signals(running.stop)
     log(f"Watching node {node}.")
     running.run()
+
+
+def _ask_kubelet(root: Path, folder: str) -> dict[str, set[str]]:
+    from gpupart.cluster.agent.pod_resources import FOLDERS, SOCKET, gpu_devices
+    from gpupart.host.tree import Tree
+
+    host = Tree(root, dry_run=True)
+    return gpu_devices([host.at(f"{each}/{SOCKET}") for each in ([folder] if folder else FOLDERS)])
 
 
 @click.command("for-agent", hidden=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from gpupart.cluster.api import FIELD_MANAGER, Json
 from gpupart.model.standing import Request
+from gpupart.planning.resources import gpu_counts
 
 PROFILE, STATE, APPLIED = "gpupart.io/profile", "gpupart.io/state", "gpupart.io/applied-profile"
 STATUS, UNDO, REQUEST, PAUSED = "gpupart.io/status", "gpupart.io/undo", "gpupart.io/request", "gpupart.io/paused"
@@ -50,6 +51,10 @@ class Node:
         # A request that names another profile is left over from an earlier label.
         pinned = details.get("hash") if details.get("profile") == name else None
         return Request(name, pinned if isinstance(pinned, str) else None) if name else None
+
+    @property
+    def offered(self) -> dict[str, int]:
+        return gpu_counts(self.status.get("allocatable") or {})
 
     @property
     def is_ready(self) -> bool:

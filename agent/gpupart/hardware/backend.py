@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from gpupart.model.holder import Holder
+from gpupart.model.holder import Holder, Place
 from gpupart.model.inventory import Inventory
 from gpupart.planning.steps import Step
 
@@ -23,6 +23,9 @@ class Backend(Protocol):
 
     def holders(self) -> tuple[Holder, ...]:
         """Whatever uses the GPUs that were last observed."""
+
+    def places(self) -> dict[str, Place]:
+        """The devices of the GPUs that were last observed, by the id that the vendor's device plugin gives each."""
 
     def perform(self, step: Step) -> None:
         """Raises a GpupartError that gives the cause and the next action. The engine adds the GPU and step."""

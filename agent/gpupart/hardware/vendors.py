@@ -6,7 +6,7 @@ from gpupart.hardware.amd.backend import AmdBackend, Interface
 from gpupart.hardware.backend import Backend, Software
 from gpupart.hardware.machine import Machine
 from gpupart.hardware.nvidia.backend import NvidiaBackend
-from gpupart.model.holder import Holder
+from gpupart.model.holder import Holder, Place
 from gpupart.model.inventory import Inventory
 from gpupart.planning.steps import MigStep, Step
 
@@ -25,6 +25,9 @@ class Vendors:
 
     def holders(self) -> tuple[Holder, ...]:
         return self.nvidia.holders() + self.amd.holders()
+
+    def places(self) -> dict[str, Place]:
+        return self.nvidia.places() | self.amd.places()
 
     def perform(self, step: Step) -> None:
         (self.nvidia if isinstance(step, MigStep) else self.amd).perform(step)

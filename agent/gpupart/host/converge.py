@@ -36,7 +36,7 @@ class Converger:
         tried: set[tuple[str, object]] = set()
         for _ in range(MAX_ROUNDS):
             target = aim().without(aside)
-            work = plan(self.session.inventory, target, self.session.holders)
+            work = plan(self.session.inventory, target, self.session.busy)
             if not work.stages:
                 return errors + [HardwareError(line) for line in findings.miscounts(self.session.inventory, target)]
             total = self.steps + len(work.steps)

@@ -1,6 +1,6 @@
 """One run's view of a host: its settings, what it remembers, and its GPUs through the worker."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -14,12 +14,13 @@ from gpupart.host.signals import StopRequests
 from gpupart.host.systemd import Systemd
 from gpupart.host.worker import Worker
 from gpupart.model.errors import BadInput, GpupartError
-from gpupart.model.holder import Holder
+from gpupart.model.holder import Holder, Place
 from gpupart.model.inventory import AmdGpu, Inventory
 from gpupart.model.result import Result, Verdict
 from gpupart.planning.plan import Plan, plan
 from gpupart.planning.resolve import resolve
 from gpupart.planning.roster import with_roster
+from gpupart.planning.survey import Tenants
 from gpupart.planning.target import MigTarget, Target
 from gpupart.profiles.rules import Profile
 
@@ -63,6 +64,8 @@ class Session:
         #: As last observed.
         self.inventory = Inventory()
         self.holders: tuple[Holder, ...] = ()
+        #: What pods have been given, whether or not a process has it open now.
+        self._allocated: tuple[Place, ...] = ()
         # The backend gives up on a reload before the deadline does, which leaves time to undo it.
         reload_wait = settings.timeout / 2
         self.worker = Worker(
@@ -130,9 +133,24 @@ class Session:
             self.holders = self.worker.holders()
         return self.holders
 
+    def find_tenants(self, allocations: Mapping[str, Sequence[str]]) -> Tenants:
+        """From now on plans spare these pods' devices where they can."""
+        with doing("listing the GPUs' devices"):
+            places = self.worker.places() if any(allocations.values()) else {}
+        tenants: Tenants = {}
+        for pod, ids in allocations.items():
+            found = [places.get(each.partition("::")[0]) for each in ids]  # a time-sliced device is ID::REPLICA
+            tenants[pod] = tuple(dict.fromkeys(filter(None, found))) if all(found) else ()
+        self._allocated = tuple(place for each in tenants.values() for place in each)
+        return tenants
+
+    @property
+    def busy(self) -> tuple[Place, ...]:
+        return (*self.holders, *self._allocated)
+
     def target_for(self, profile: Profile, at_boot: bool = False) -> Target:
         saved = Target(self.saved.target if self.saved and self.saved.hash == profile.hash else ())
-        return resolve(profile, self.inventory, saved, self.holders, Target(self.journal.before), at_boot)
+        return resolve(profile, self.inventory, saved, self.busy, Target(self.journal.before), at_boot)
 
     def preview(self, profile: Profile, all_holders: bool = False, at_boot: bool = False) -> Preview:
         """For the hardware as last observed. Unless asked, it looks for holders only if they could matter."""
@@ -141,7 +159,7 @@ class Session:
             self.find_holders()
             target = self.target_for(profile, at_boot)
         self._adopt_services(profile)
-        work = plan(self.inventory, target, self.holders)
+        work = plan(self.inventory, target, self.busy)
         if self.host.skips_reset:
             mig = {each.address for each in target.gpus if isinstance(each, MigTarget)}
             work = replace(work, disrupts=tuple(e for e in work.disrupts if e.scope != "reset" or e.gpu not in mig))

@@ -38,7 +38,7 @@ def survey(host: Host, order: Order, environ: Mapping[str, str]) -> Survey:
             _wait_for_other_run(host)
             session, faults = Session.despite_faults(host, lock)
             with session:
-                return _look(session, order.request, environ, list(faults.values()))
+                return _look(session, order, environ, list(faults.values()))
     except GpupartError as error:
         return replace(found, reason=str(error), is_fit=not _has_failed(Session.despite_faults(host)[0]))
 
@@ -54,6 +54,7 @@ def carry_out(host: Host, order: Order, progress: Progress, environ: Mapping[str
             return leave_alone(session, choice.profile, choice.save_as)
         with boot.counting_fatal_reloads(session, choice.profile) as converger:
             converger.look()
+            session.find_tenants(order.allocations or {})
             return run.carry_out(Change(converger, choice.profile, choice.save_as, is_live=True, drained=order.drained))
 
     return locked_run(replace(host, has_kmm=order.has_kmm), "agent", progress, work)
@@ -92,10 +93,10 @@ def _has_failed(session: Session) -> bool:
     return session.journal.is_cut_short or bool(verdict and not verdict.outcome.is_settled)
 
 
-def _look(session: Session, request: Request | None, environ: Mapping[str, str], errors: list[GpupartError]) -> Survey:
+def _look(session: Session, order: Order, environ: Mapping[str, str], errors: list[GpupartError]) -> Survey:
     chosen = wanted = None
     try:
-        wanted = _wanted(session, request, environ)
+        wanted = _wanted(session, order.request, environ)
     except BadInput as error:
         errors.append(error)
     with suppress(BadInput):  # either it has just been noted, or the label overrules it
@@ -103,9 +104,10 @@ def _look(session: Session, request: Request | None, environ: Mapping[str, str],
     candidates = [each.profile for each in (wanted, chosen) if each and each.profile.rules]
     units = session.systemd.units(list(RIVAL_UNITS))
     rivals = tuple(" ".join(each) for each in find_rivals(session.machine.files, units or {}))
-    inventory = Inventory()
+    inventory, tenants = Inventory(), None
     try:  # even a look could get in the way of a manager that has these GPUs to itself
         inventory = session.observe() if candidates or session.journal.left_to_kmm or not rivals else inventory
+        tenants = session.find_tenants(order.allocations) if order.allocations is not None and inventory.gpus else None
     except GpupartError as error:
         errors += [error] if candidates else []
     held = next((each for each in candidates if findings.holds(each, inventory)), None)
@@ -118,6 +120,7 @@ def _look(session: Session, request: Request | None, environ: Mapping[str, str],
         is_fit=bool(held) or not _has_failed(session) or not (errors or candidates),
         awaits_kmm=bool(session.journal.left_to_kmm and inventory.without_driver("amd")),
         inventory=inventory,
+        tenants=tenants,
         rivals=rivals,
         warnings=(*findings.warnings(inventory), *map(str, Library.of(session.host.mirror().texts).faults)),
         is_simulated=session.machine.simulated,

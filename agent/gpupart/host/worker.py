@@ -17,7 +17,7 @@ from typing import Any, NoReturn, cast
 from gpupart.hardware.backend import Backend, Software
 from gpupart.host.signals import STOP_SIGNALS, StopRequests
 from gpupart.model.errors import Crashed, GpupartError, HardwareError, Hung
-from gpupart.model.holder import Holder
+from gpupart.model.holder import Holder, Place
 from gpupart.model.inventory import Inventory
 from gpupart.planning.steps import LoadDriver, ResetGpus, SetMemoryMode, Step
 
@@ -41,6 +41,9 @@ class Worker:
 
     def holders(self) -> tuple[Holder, ...]:
         return cast(tuple[Holder, ...], self._call("holders"))
+
+    def places(self) -> dict[str, Place]:
+        return cast(dict[str, Place], self._call("places"))
 
     def software(self) -> tuple[Software, ...]:
         return cast(tuple[Software, ...], self._call("software"))

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 from gpupart.catalog.clouds import MachineType
 from gpupart.catalog.models import AmdModel
-from gpupart.cluster.agent.verify import offered_by
 from gpupart.cluster.node import APPLIED, Node
 from gpupart.cluster.overview import row_for
 from gpupart.cluster.report import applied_label
@@ -63,7 +62,7 @@ class Stock:
             if not label or label == "unmanaged" or (named and label not in named):
                 continue
             is_open = node.is_ready and not node.is_cordoned and row.state in ("applied", "success")
-            if row.applied and is_open and (offered := offered_by(node)):
+            if row.applied and is_open and (offered := node.offered):
                 self.counts.setdefault(label, Counter()).update(offered)
                 for name in offered:
                     self._add_size(name)

@@ -12,17 +12,23 @@ Hold = Literal["workload", "open-file", "driver"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Holder:
+class Place:
+    """A GPU, or a MIG device on it."""
+
     gpu: str
+    #: The first memory slice of the GPU instance, and the id of the compute instance, where known.
+    start: int | None = None
+    compute: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Holder(Place):
     hold: Hold
     #: A process's command, or a kernel module's name.
     command: str
     pid: int | None = None
     unit: str = ""
     pod: str = ""
-    #: The first memory slice of the GPU instance in use, and the id of the compute instance, where known.
-    start: int | None = None
-    compute: int | None = None
 
     def __str__(self) -> str:
         if self.pid is None:

@@ -114,6 +114,8 @@ class AmdGpu(Device):
     memory_pending: str = ""
     #: The compute mode that a module parameter forces whenever the driver loads.
     forced_compute: str = ""
+    #: Older kernels let a compute process on any of the host's GPUs block a change of this one.
+    is_busy_check_host_wide: bool = True
     #: Other DRM drivers, if their devices took numbers that this GPU's partitions need.
     crowded_by: tuple[str, ...] = ()
 

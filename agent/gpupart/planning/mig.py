@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
-from gpupart.model.holder import Holder
+from gpupart.model.holder import Place
 from gpupart.model.inventory import Instance, NvidiaGpu
 from gpupart.planning.mig_layout import wanted_instances
 from gpupart.planning.placement import place
@@ -21,7 +21,7 @@ from gpupart.planning.target import GpuTarget, MigTarget, placed_on
 from gpupart.profiles.instances import Mig, MigList, MigOff, MigOn
 
 
-def resolve_mig(gpu: NvidiaGpu, layout: Mig, saved: GpuTarget | None, holders: Collection[Holder]) -> MigTarget:
+def resolve_mig(gpu: NvidiaGpu, layout: Mig, saved: GpuTarget | None, busy: Collection[Place]) -> MigTarget:
     if isinstance(layout, MigOn):
         return MigTarget(gpu.address, gpu.uuid, enabled=True, instances=placed_on(gpu))
     if isinstance(layout, MigOff) or layout == MigList():
@@ -29,16 +29,16 @@ def resolve_mig(gpu: NvidiaGpu, layout: Mig, saved: GpuTarget | None, holders: C
     if not gpu.profiles:
         return MigTarget(gpu.address, gpu.uuid, enabled=True, instances=None)
     remembered = saved.instances if isinstance(saved, MigTarget) and saved.uuid == gpu.uuid else None
-    busy = {each.start for each in holders if each.gpu == gpu.address and each.start is not None}
-    placed = place(gpu.profiles, wanted_instances(gpu.profiles, layout), gpu.instances, busy, remembered or ())
+    starts = {each.start for each in busy if each.gpu == gpu.address and each.start is not None}
+    placed = place(gpu.profiles, wanted_instances(gpu.profiles, layout), gpu.instances, starts, remembered or ())
     return MigTarget(gpu.address, gpu.uuid, enabled=True, instances=placed)
 
 
-def plan_mig(pairs: Sequence[tuple[NvidiaGpu, MigTarget]], holders: Collection[Holder]) -> Stages:
+def plan_mig(pairs: Sequence[tuple[NvidiaGpu, MigTarget]], busy: Collection[Place]) -> Stages:
     # GPUs whose layout is still unchecked go first, so that nothing is destroyed for an impossible profile.
     unchecked = [pair for pair in pairs if pair[1].instances is None]
     checked = [pair for pair in pairs if pair[1].instances is not None]
-    instances = [step for gpu, target in checked if target.enabled for step in _instances(gpu, target, holders)]
+    instances = [step for gpu, target in checked if target.enabled for step in _instances(gpu, target, busy)]
     return [*_modes(unchecked), *_modes(checked), instances]
 
 
@@ -57,23 +57,21 @@ def _modes(pairs: Sequence[tuple[NvidiaGpu, MigTarget]]) -> Stages:
     return [changes, [ResetGpus(tuple(resets))] if resets else []]
 
 
-def _instances(gpu: NvidiaGpu, target: MigTarget, holders: Collection[Holder]) -> Iterator[Step]:
+def _instances(gpu: NvidiaGpu, target: MigTarget, busy: Collection[Place]) -> Iterator[Step]:
     wanted = {(each.profile, each.start): each for each in target.instances or ()}
     present = {(each.profile, each.start): each for each in gpu.instances}
     yield from (DestroyInstance(gpu.address, *key) for key in present if key not in wanted)
     for key, placed in wanted.items():
         if key in present:
-            yield from _compute(gpu, present[key], placed.compute, holders)
+            yield from _compute(gpu, present[key], placed.compute, busy)
         else:
             yield CreateInstance(gpu.address, placed)
 
 
-def _compute(
-    gpu: NvidiaGpu, instance: Instance, widths: tuple[int, ...], holders: Collection[Holder]
-) -> Iterator[Step]:
-    busy = {each.compute for each in holders if (each.gpu, each.start) == (gpu.address, instance.start)}
+def _compute(gpu: NvidiaGpu, instance: Instance, widths: tuple[int, ...], busy: Collection[Place]) -> Iterator[Step]:
+    in_use = {each.compute for each in busy if (each.gpu, each.start) == (gpu.address, instance.start)}
     missing, surplus = Counter(widths), []
-    for each in sorted(instance.compute, key=lambda each: each.id not in busy):
+    for each in sorted(instance.compute, key=lambda each: each.id not in in_use):
         if missing[each.slices]:
             missing[each.slices] -= 1
         else:

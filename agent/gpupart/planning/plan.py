@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from gpupart.model.holder import Holder
+from gpupart.model.holder import Holder, Place
 from gpupart.model.inventory import AmdGpu, FixedGpu, Inventory, NvidiaGpu
 from gpupart.planning.amd import plan_amd
 from gpupart.planning.mig import plan_mig
@@ -41,15 +41,15 @@ class Plan:
         return tuple(holder for holder in holders if any(each.is_blocked_by(holder) for each in self.disrupts))
 
 
-def plan(inventory: Inventory, target: Target, holders: Collection[Holder] = ()) -> Plan:
-    """`holders` only decide which of two equal compute instances is kept."""
+def plan(inventory: Inventory, target: Target, busy: Collection[Place] = ()) -> Plan:
+    """`busy` only decides which of two equal compute instances is kept."""
     mig = [
         (gpu, wanted)
         for gpu in inventory.gpus
         if isinstance(gpu, NvidiaGpu) and isinstance(wanted := target.at(gpu.address), MigTarget)
     ]
     amd = [gpu for gpu in inventory.gpus if isinstance(gpu, AmdGpu)]
-    stages = tuple(tuple(stage) for stage in (*plan_mig(mig, holders), *plan_amd(amd, target)) if stage)
+    stages = tuple(tuple(stage) for stage in (*plan_mig(mig, busy), *plan_amd(amd, target)) if stage)
     disrupts = dict.fromkeys(each for stage in stages for step in stage for each in _disrupts(step, inventory))
     return Plan(stages, tuple(disrupts), target.is_complete)
 

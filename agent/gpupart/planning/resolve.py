@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from gpupart.model.errors import GpupartError, HardwareError, Impossible, NoDriver, NoMatch
-from gpupart.model.holder import Holder
+from gpupart.model.holder import Place
 from gpupart.model.inventory import (
     DRIVERS,
     VENDOR_NAMES,
@@ -29,7 +29,7 @@ def resolve(
     profile: Profile,
     inventory: Inventory,
     saved: Target = NOTHING,
-    holders: Collection[Holder] = (),
+    busy: Collection[Place] = (),
     restore: Target = NOTHING,
     at_boot: bool = False,
 ) -> Target:
@@ -61,7 +61,7 @@ def resolve(
             amd_wants[gpu.address] = rule.wants
         elif isinstance(gpu, NvidiaGpu):
             try:
-                targets.append(resolve_mig(gpu, rule.wants, saved.at(gpu.address), holders))
+                targets.append(resolve_mig(gpu, rule.wants, saved.at(gpu.address), busy))
             except Impossible as error:
                 refusals.append((gpu, f"{gpu.name} cannot hold {rule.wants}: {error}"))
     if refusals and not (at_boot and saved.gpus and saved.is_complete):

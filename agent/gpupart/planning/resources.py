@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Literal
 
 from gpupart.model.errors import Impossible
@@ -21,6 +21,17 @@ _WHOLE = "gpu"
 
 def vendor_of(resource: str) -> Vendor | None:
     return next((vendor for vendor, name in _NAMES.items() if name.fullmatch(resource)), None)
+
+
+def gpu_counts(quantities: Mapping[str, str]) -> dict[str, int]:
+    """The GPU resources among a container's limits or a Node's allocatable, without those at zero."""
+    return {name: number for name, amount in quantities.items() if vendor_of(name) and (number := whole_number(amount))}
+
+
+def whole_number(quantity: str) -> int:
+    """The API server writes 1000 as 1k."""
+    found = re.fullmatch(r"(\d+)([kM]?)", quantity)
+    return int(found[1]) * {"": 1, "k": 1000, "M": 1000_000}[found[2]] if found else 0
 
 
 def resources(

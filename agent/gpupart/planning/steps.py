@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from gpupart.model.holder import Holder
+from gpupart.model.holder import Holder, Place
 from gpupart.planning.target import Placed
 
 
@@ -138,14 +138,11 @@ class Disruption:
             return self.gpu == other.gpu
         return other.scope == "instance" and self.start == other.start and self.compute in (None, other.compute)
 
+    def takes(self, place: Place) -> bool:
+        """A place whose instance is unknown might be on this one."""
+        is_on_it = place.start in (None, self.start) and (self.compute is None or place.compute in (None, self.compute))
+        return place.gpu == self.gpu and (self.scope != "instance" or is_on_it)
+
     def is_blocked_by(self, holder: Holder) -> bool:
-        if holder.gpu != self.gpu:
-            return False
-        if self.scope != "instance":
-            return self.scope == "reset" or holder.hold != "driver"
-        # A workload whose instance is unknown might be on this one.
-        return (
-            holder.hold == "workload"
-            and holder.start in (None, self.start)
-            and (self.compute is None or holder.compute in (None, self.compute))
-        )
+        holds = {"instance": ("workload",), "mode": ("workload", "open-file")}.get(self.scope, (holder.hold,))
+        return holder.hold in holds and self.takes(holder)

@@ -3,11 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from gpupart.model.holder import Holder
+from gpupart.model.holder import Holder, Place
 from gpupart.model.inventory import Inventory
 from gpupart.model.standing import Named, ProfileText, Request
 from gpupart.planning.steps import Disruption
 from gpupart.planning.target import Target
+
+#: Where each GPU pod's devices are, by the end of its uid. A pod has none if that cannot be told.
+Tenants = dict[str, tuple[Place, ...]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +20,9 @@ class Order:
     texts: tuple[ProfileText, ...] = ()
     #: KMM loads amdgpu here, and the agent can have it do so again.
     has_kmm: bool = False
+    #: The device plugins' ids that each GPU pod has; None if kubelet did not say. Pods come and go all the time, and
+    #: that alone is no new order.
+    allocations: dict[str, tuple[str, ...]] | None = field(default=None, compare=False)
     #: All that a change may disrupt.
     drained: tuple[Disruption, ...] = ()
 
@@ -48,6 +54,9 @@ class Survey:
     inventory: Inventory = field(default_factory=Inventory)
     target: Target = field(default_factory=Target)
     disrupts: tuple[Disruption, ...] = ()
+    #: None if kubelet did not say, for the reason that follows.
+    tenants: Tenants | None = None
+    why_no_tenants: str = ""
     #: Holders that the host cannot stop by itself.
     blockers: tuple[Holder, ...] = ()
     #: The host's services that the change stops and starts again.

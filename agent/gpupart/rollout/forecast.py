@@ -1,7 +1,7 @@
 """What a profile would do to a node: the shared planner, on the inventory that the node has reported."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Literal
@@ -13,9 +13,11 @@ from gpupart.cluster.agent.settings import AgentSettings, DrainPolicy, VerifyPol
 from gpupart.cluster.agent.verify import compare
 from gpupart.cluster.report import inventory_from
 from gpupart.model.errors import GpupartError, Impossible
+from gpupart.model.holder import Place
 from gpupart.planning.findings import holds
 from gpupart.planning.plan import plan
 from gpupart.planning.resolve import resolve
+from gpupart.planning.steps import Disruption
 from gpupart.planning.survey import Survey
 from gpupart.profiles.rules import Profile
 from gpupart.rollout.members import Member
@@ -27,12 +29,22 @@ class Forecast:
     finding: Literal["right", "differs", "unfit", "unknown"]
     survey: Survey
     reason: str = ""
+    profile: Profile | None = None
     #: What `offer_after` has worked out, since like nodes share a forecast.
     offers: dict[str, dict[str, int]] = field(default_factory=dict)
 
-    def drain(self, pods: Iterable[Pod], policy: DrainPolicy, settings: AgentSettings) -> Drain:
+    def drain(self, member: Member, pods: Sequence[Pod], policy: DrainPolicy, settings: AgentSettings) -> Drain:
         """As the agent would see it, but for processes that only the host can see."""
-        return drain_for(self.survey, pods, policy, settings.clients, Fence())
+        tenants = member.report.tenants
+        busy = frozenset(each for pod in pods if not pod.is_finished for each in (tenants or {}).get(pod.short_uid, ()))
+        survey = replace(self.survey, tenants=tenants, disrupts=_disrupts(self, busy))
+        return drain_for(survey, pods, policy, settings.clients, Fence())
+
+
+@lru_cache(maxsize=8192)
+def _disrupts(ahead: Forecast, busy: frozenset[Place]) -> tuple[Disruption, ...]:
+    inventory = ahead.survey.inventory
+    return plan(inventory, resolve(ahead.profile, inventory, busy=busy), busy).disrupts if ahead.profile else ()
 
 
 _UNKNOWN = Forecast("unknown", Survey(finding="unasked"), "it has not reported GPUs that can be read in this boot.")
@@ -57,14 +69,8 @@ def _forecast(shape: str, uuids: tuple[str, ...], profile: Profile) -> Forecast:
         return _UNKNOWN
     if target.faults:
         return _UNKNOWN
-    survey = Survey(
-        finding="differs",
-        wanted=profile.named,
-        inventory=inventory,
-        target=target,
-        disrupts=plan(inventory, target).disrupts,
-    )
-    return Forecast("right" if holds(profile, inventory) else "differs", survey)
+    survey = Survey(finding="differs", wanted=profile.named, inventory=inventory, target=target)
+    return Forecast("right" if holds(profile, inventory) else "differs", survey, profile=profile)
 
 
 def offer_after(

@@ -8,9 +8,10 @@ from functools import cached_property
 from gpupart.cluster.agent.fence import STARTUP_TAINT
 from gpupart.cluster.agent.pods import Pod
 from gpupart.cluster.agent.publish import AGENT_LABEL
-from gpupart.cluster.agent.verify import offered_by
+from gpupart.cluster.agent.tenants import from_report
 from gpupart.cluster.api import Json
 from gpupart.cluster.node import PROFILE, REQUEST, STATUS, UNDO, Node, digest_of
+from gpupart.planning.survey import Tenants
 
 _CHANGING = ("draining", "applying", "deferred", "reboot-required")
 
@@ -31,6 +32,7 @@ class Report:
     #: The inventory's JSON without what tells two like machines apart, so that they share it and its forecast.
     shape: str = ""
     uuids: tuple[str, ...] = ()
+    tenants: Tenants | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +63,7 @@ class Member:
             is_closed=node.is_cordoned or is_tainted,
             is_disrupted=bool(node.document(UNDO)) or report.state in _CHANGING,
             is_paused=node.is_paused,
-            allocatable=offered_by(node),
+            allocatable=node.offered,
             version=raw["metadata"]["resourceVersion"],
         )
 
@@ -101,6 +103,7 @@ def _report(node: Node) -> Report:
             is_failing=state == "failed" or bool(status.get("failures") or status.get("drifted")),
             shape=sys.intern(json.dumps(inventory, sort_keys=True)) if uuids else "",
             uuids=uuids,
+            tenants=from_report(status.get("tenants")),
         )
     except (KeyError, TypeError, AttributeError):  # one node's damaged annotation must not stop a fleet
         return Report()

@@ -28,6 +28,11 @@ class Node:
     def gpu_id(self) -> int:
         return 1000 + self.number
 
+    @property
+    def device(self) -> str:
+        """Every partition but the first has a platform device."""
+        return f"amdgpu_xcp_{self.number - self.number // 8 - 1}" if self.partition else self.card.address
+
 
 def bound(world: World) -> list[AmdCard]:
     is_up = "amdgpu" in world.modules and time.time() >= world.ready_at

@@ -31,6 +31,7 @@ def tree(world: World) -> Folder:
         "sys": {
             "bus": {"pci": {"devices": partial(_pci_devices, world)}},
             "class": {"kfd": partial(_kfd, world), "drm": partial(_drm, world)},
+            "devices": {"platform": partial(_platform, world)},
             "module": partial(_modules, world),
         },
         "proc": partial(_proc, world),
@@ -109,6 +110,10 @@ def _drm(world: World) -> Folder:
         device: Folder = {"drm": _drm_nodes(node), **_driver("" if node.partition else "amdgpu")}
         found |= {name: {"device": device} for name in _drm_nodes(node)}
     return found
+
+
+def _platform(world: World) -> Folder:
+    return {node.device: {"drm": _drm_nodes(node)} for node in amdgpu.drm_devices(world) if node.partition}
 
 
 def _kfd(world: World) -> Folder:

@@ -1,5 +1,7 @@
 """The rules of NVIDIA's driver for MIG, written apart from the planner so that each checks the other."""
 
+import uuid
+
 from gpupart.catalog.models import MigRow
 from gpupart.sim.library import need
 from gpupart.sim.quirks import Quirk
@@ -13,6 +15,11 @@ _WIDE_ONE_SLICE = 7
 
 def row_named(card: NvidiaCard, name: str) -> MigRow:
     return next(row for row in card.spec.rows if row.profile.name == name)
+
+
+def uuid_of(card: NvidiaCard, instance: Slice, compute: Compute) -> str:
+    """The driver hashes these, with nothing random."""
+    return f"MIG-{uuid.uuid5(uuid.NAMESPACE_OID, f'{card.serial}/{instance.id}/{compute.start}')}"
 
 
 def multiprocessors(row: MigRow) -> int:

@@ -84,7 +84,25 @@ class _Nvml:
         out.value = self._card(device).spec.product.encode()
 
     def nvmlDeviceGetUUID(self, device: Any, out: Any, _room: Any) -> None:
-        out.value = f"GPU-{self._card(device).serial}".encode()
+        is_whole = self._meaning(device)[1] is None
+        out.value = (f"GPU-{self._card(device).serial}" if is_whole else mig.uuid_of(*self._compute(device))).encode()
+
+    def nvmlDeviceGetMaxMigDeviceCount(self, device: Any, out: Any) -> None:
+        out.value = max((row.profile.slices for row in self._card(device).spec.rows), default=0)
+
+    def nvmlDeviceGetMigDeviceHandleByIndex(self, device: Any, index: Any, out: Any) -> None:
+        """Counted from the end, since nothing says that the indices start at 0 or have no gaps."""
+        card = self._card(device)
+        found = [(each.start, one.id) for each in card.instances for one in each.compute]
+        position = max(row.profile.slices for row in card.spec.rows) - 1 - number(index)
+        need(position < len(found), NOT_FOUND)
+        self._give(out, card.address, *found[position])
+
+    def nvmlDeviceGetGpuInstanceId(self, device: Any, out: Any) -> None:
+        out.value = self._compute(device)[1].id
+
+    def nvmlDeviceGetComputeInstanceId(self, device: Any, out: Any) -> None:
+        out.value = self._compute(device)[2].id
 
     def nvmlDeviceGetArchitecture(self, device: Any, out: Any) -> None:
         out.value = _ARCHITECTURES[self._card(device).spec.arch]

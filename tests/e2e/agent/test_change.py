@@ -199,3 +199,25 @@ def test_a_reboot_that_is_needed_keeps_the_cordon_and_then_finishes_the_change(c
     cluster.reboot()
     cluster.reaches("success")
     assert (cluster.offers(), cluster.holds()) == ({"nvidia.com/gpu": 7}, set())
+
+
+def test_one_slice_changes_while_its_neighbours_run_on_unless_kubelet_cannot_be_asked(clusters):
+    cluster = clusters("H100-80")
+    cluster.start("3g_2g_1g_1g")
+    cluster.run("pods", "big", "app", gpu="nvidia.com/mig-3g.40gb")
+    cluster.run("deployments", "middle", "app", gpu="nvidia.com/mig-2g.20gb")
+    cluster.run("deployments", "small", "idle", gpu="nvidia.com/mig-1g.10gb")
+    middle, small, plugin = map(cluster.ready, ("middle", "small", PLUGIN))
+    cluster.mark()
+    cluster.become("3g_1g_1g_1g_1g")
+    assert (cluster.evicted(), cluster.ready("big"), cluster.ready("small")) == ({*middle, *plugin}, ["big"], small)
+    assert sorted(cluster.status()["tenants"].values()) == [["0000:10:00.0/3/0"], ["0000:10:00.0/4/0"]]
+
+    cluster.delete("/api/v1", "pods", "big")
+    cluster.wait(lambda: not cluster.pods("big"), "the pod to go")
+    cluster.kubelet.pod_resources.stop()
+    cluster.mark()
+    assert "PodResources API did not answer" in cluster.status()["warnings"][0]
+    cluster.become("3g_1g_1g")
+    assert set(small) < cluster.evicted()
+    assert "Every NVIDIA GPU pod has to leave" in cluster.kubelet.log.read_text()

@@ -225,9 +225,10 @@ def test_an_api_server_that_dies_midway_is_waited_for(clusters):
 
 
 def test_an_idle_agent_writes_nothing_not_even_when_it_restarts(mig):
+    mig.run("deployments", "train", "app", gpu=WHOLE)
     mig.mark()
     before = len(mig.writes())
-    mig.run("deployments", "train", "app", gpu=WHOLE)
+    mig.run("deployments", "dns", "app")
     mig.set_labels({"team": "b"})
     mig.settle()
     mig.kubelet.kill_agent()

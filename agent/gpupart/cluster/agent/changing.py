@@ -37,7 +37,10 @@ def change(facts: Facts, attempt: Attempt) -> Decision:
     if not attempt.is_changing or facts.fence.refusals:
         if decision := _reason_not_to_begin(facts, attempt, drain, is_blind):
             return decision
-        decision = _next_step(facts, replace(attempt, began=facts.now, is_blind=is_blind), drain)
+        attempt = replace(attempt, began=facts.now, is_blind=is_blind)
+        # Who has to leave depends on who is there, and that is settled only once the node is closed.
+        is_choosy = survey.tenants is not None and survey.disrupts
+        decision = _close(facts, attempt) if is_choosy else _next_step(facts, attempt, drain)
         return replace(decision, expected=comparison.expected, needs_fresh_survey=True)
     return replace(_next_step(facts, replace(attempt, is_blind=is_blind), drain), expected=comparison.expected)
 
@@ -63,16 +66,27 @@ def _reason_not_to_begin(facts: Facts, attempt: Attempt, drain: Drain, is_blind:
         )
     if not refusals:
         return None
-    decision = rest(facts, "failed", listing("the change cannot begin.", refusals), attempt)
-    return replace(decision, needs_fresh_survey=bool(drain.lingering))
+    decision = rest(facts, "failed", listing("the change cannot begin.", [*refusals, *drain.notes]), attempt)
+    return replace(decision, needs_fresh_survey=bool(drain.lingering or drain.arriving))
+
+
+def _close(facts: Facts, attempt: Attempt) -> Decision:
+    attempt = attempt.entering("drain", facts.now)
+    return Decision("draining", "closing the node.", attempt, _holds(facts, attempt), wake_at=facts.now)
 
 
 def _next_step(facts: Facts, attempt: Attempt, drain: Drain) -> Decision:
     survey = facts.survey
+    if drain.arriving:
+        new = [f"pod {pod} has just arrived, and kubelet has yet to name its devices." for pod in drain.arriving]
+        decision = _wait(facts, attempt.entering("drain", facts.now), "draining the node", new)
+        return replace(decision, needs_fresh_survey=True)
     if drain.workloads or drain.refusals:
         # Only a new survey can tell that a process on the host has gone.
         is_held_on_host = any(not holder.pod for holder in survey.blockers)
-        return replace(_drain(facts, attempt.entering("drain", facts.now), drain), needs_fresh_survey=is_held_on_host)
+        decision = _drain(facts, attempt.entering("drain", facts.now), drain)
+        is_choosing = survey.tenants is not None and decision.attempt.evicting != attempt.evicting
+        return replace(decision, needs_fresh_survey=is_held_on_host or is_choosing)
     ready = (pod.daemon_set for pod in drain.clients if pod.daemon_set and pod.is_ready)
     attempt = replace(attempt, clients=tuple(sorted({*attempt.clients, *ready})))
     if drain.clients or drain.lingering:
@@ -89,7 +103,7 @@ def _next_step(facts: Facts, attempt: Attempt, drain: Drain) -> Decision:
 
 def _drain(facts: Facts, attempt: Attempt, drain: Drain) -> Decision:
     if blocked := (*drain.refusals, *drain.waits):
-        return _wait(facts, attempt, "draining the node", blocked)
+        return _wait(facts, attempt, "draining the node", (*blocked, *drain.notes))
     staying = tuple(pod for pod in drain.workloads if not pod.is_leaving)
     if new := [pod for pod in staying if pod.short_uid not in attempt.evicting]:
         if attempt.waves >= _MAX_WAVES:
@@ -98,7 +112,7 @@ def _drain(facts: Facts, attempt: Attempt, drain: Drain) -> Decision:
         attempt = replace(
             attempt, evicting=(*attempt.evicting, *(pod.short_uid for pod in new)), waves=attempt.waves + 1
         )
-    return _wait(facts, attempt, "draining the node", _awaited(facts, drain.workloads), staying)
+    return _wait(facts, attempt, "draining the node", (*drain.notes, *_awaited(facts, drain.workloads)), staying)
 
 
 def _awaited(facts: Facts, pods: Sequence[Pod]) -> Sequence[str]:

@@ -1,13 +1,14 @@
 """Which pods have to leave for a change, and which of them may be made to."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from gpupart.cluster.agent import neighbours
 from gpupart.cluster.agent.fence import TAINT, Fence
 from gpupart.cluster.agent.pods import Pod
 from gpupart.cluster.agent.settings import ClientPolicy, DrainPolicy
-from gpupart.model.holder import in_use_by
+from gpupart.model.holder import Place, in_use_by
+from gpupart.model.inventory import VENDOR_NAMES, AmdGpu, Vendor
 from gpupart.planning.survey import Survey
 
 
@@ -21,6 +22,10 @@ class Drain:
     refusals: tuple[str, ...]
     #: Processes whose pod has gone from the API server.
     lingering: tuple[str, ...]
+    #: GPU pods that are newer than the survey, or that kubelet has yet to admit. They count as workloads.
+    arriving: tuple[Pod, ...]
+    #: Why pods have to leave whose own devices might have stayed.
+    notes: tuple[str, ...]
 
     @property
     def waits(self) -> tuple[str, ...]:
@@ -31,13 +36,17 @@ def drain_for(survey: Survey, pods: Iterable[Pod], policy: DrainPolicy, known: C
     live = sorted((pod for pod in pods if not pod.is_finished), key=str)
     disrupted = {gpu.vendor for each in survey.disrupts if (gpu := survey.inventory.at(each.gpu))}
     holding, taint = {holder.pod for holder in survey.blockers}, fence.taint or TAINT
+    clients = [pod for pod in live if neighbours.is_client(pod, known)]
+    on_gpus = [pod for pod in live if pod.vendors & disrupted and pod not in clients]
+    sweeps, tenants = _sweeps(survey, disrupted, clients), survey.tenants or {}
+    placed = [pod for pod in on_gpus if pod.vendors.isdisjoint(sweeps)]
+    spared = [pod for pod in placed if _stays(tenants.get(pod.short_uid, ()), survey)]
 
     def has_to_leave(pod: Pod) -> bool:
         is_ordinary = pod.owner_kind not in ("DaemonSet", "Node") and fence.keeps_off(pod.tolerations)
         is_swept_up = policy.evict == "all" and bool(disrupted) and is_ordinary
-        return is_swept_up or bool(pod.vendors & disrupted) or not holding.isdisjoint((str(pod), pod.uid))
+        return is_swept_up or (pod in on_gpus and pod not in spared) or not holding.isdisjoint((str(pod), pod.uid))
 
-    clients = [pod for pod in live if neighbours.is_client(pod, known)]
     workloads = [pod for pod in live if pod not in clients and has_to_leave(pod)]
     staying = [pod for pod in workloads if not pod.is_leaving]
     waits = {str(pod): why for pod in staying if (why := _why_wait(pod, policy))}
@@ -58,7 +67,42 @@ def drain_for(survey: Survey, pods: Iterable[Pod], policy: DrainPolicy, known: C
         waits,
         tuple(refusals),
         tuple(f"{holder} still has the GPU." for holder in survey.blockers if holder.pod and holder.pod not in present),
+        tuple(pod for pod in placed if pod.short_uid not in tenants and not pod.is_leaving),
+        (
+            *(
+                f"Every {VENDOR_NAMES[vendor]} GPU pod has to leave: {why}."
+                for vendor, why in sorted(sweeps.items())
+                if any(vendor in pod.vendors for pod in staying)
+            ),
+            *(
+                f"pod {pod} has to leave, since it cannot be told which devices it has."
+                for pod in placed
+                if tenants.get(pod.short_uid) == () and not pod.is_leaving
+            ),
+        ),
     )
+
+
+def _stays(places: Sequence[Place], survey: Survey) -> bool:
+    return bool(places) and not any(each.takes(place) for each in survey.disrupts for place in places)
+
+
+def _sweeps(survey: Survey, disrupted: set[Vendor], clients: Sequence[Pod]) -> dict[Vendor, str]:
+    """The vendors of which no GPU pod can be spared, and why."""
+    sweeps: dict[Vendor, str] = {}
+    if survey.tenants is None:
+        why = survey.why_no_tenants or "the node has not said"
+        sweeps |= dict.fromkeys(disrupted, f"it cannot be told which pod has which device, as {why}")
+    for each in survey.disrupts:
+        if isinstance(gpu := survey.inventory.at(each.gpu), AmdGpu):
+            if each.scope == "reset":
+                sweeps["amd"] = "a new memory mode reloads the driver"
+                break
+            if gpu.is_busy_check_host_wide:
+                sweeps["amd"] = "on this kernel a process on any GPU blocks the change"
+    if "nvidia" in disrupted and any(map(neighbours.serves_workloads, clients)):
+        sweeps["nvidia"] = "the MPS control daemon stops, and its clients with it"
+    return sweeps
 
 
 def _why_wait(pod: Pod, policy: DrainPolicy) -> str:

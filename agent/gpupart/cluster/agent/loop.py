@@ -16,6 +16,7 @@ from gpupart.cluster.agent.monitor import Monitor
 from gpupart.cluster.agent.pods import Pod
 from gpupart.cluster.agent.sequence import decide
 from gpupart.cluster.agent.settings import AgentSettings
+from gpupart.cluster.agent.tenants import AskKubelet, allocations
 from gpupart.cluster.agent.view import View
 from gpupart.cluster.agent.wish import wish_of
 from gpupart.cluster.api import CONFLICT, Api, ApiError, path_of
@@ -24,6 +25,7 @@ from gpupart.cluster.node import Node
 from gpupart.cluster.report import condition_patch
 from gpupart.cluster.wakes import Wakes
 from gpupart.cluster.watch import back_off
+from gpupart.model.errors import GpupartError
 from gpupart.model.result import Result
 from gpupart.planning.survey import Order, Survey
 
@@ -36,12 +38,13 @@ class Agent:
         api: Api,
         view: View,
         host: HostLink,
+        ask_kubelet: AskKubelet,
         settings: AgentSettings,
         monitor: Monitor,
         log: Callable[[str], None],
     ) -> None:
         self._api, self._view, self._host, self._settings = api, view, host, settings
-        self._monitor, self._log = monitor, log
+        self._ask_kubelet, self._monitor, self._log = ask_kubelet, monitor, log
         self._wakes = Wakes()
         self._has_reported = False
         self._order: Order | None = None
@@ -136,9 +139,13 @@ class Agent:
 
     def _look(self, node: Node) -> None:
         self._update_fence(node)
-        self._order = self._order_for(node)
+        self._order, fault = self._order_for(node), ""
+        try:
+            self._order = replace(self._order, allocations=allocations(self._view.pods.items, self._ask_kubelet))
+        except GpupartError as error:
+            fault = str(error)
         survey = self._host.survey(self._order)
-        self._survey = replace(survey, boot_id=survey.boot_id or node.boot_id)
+        self._survey = replace(survey, boot_id=survey.boot_id or node.boot_id, why_no_tenants=fault)
         self._monitor.surveyed.set_to_current_time()
         interval = self._settings.interval
         self._survey_due = time.monotonic() + (

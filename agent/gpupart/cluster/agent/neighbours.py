@@ -56,6 +56,10 @@ def is_client(pod: Pod, policy: ClientPolicy) -> bool:
     )
 
 
+def serves_workloads(client: Pod) -> bool:
+    return client.owner_name.endswith("mps-control-daemon")
+
+
 def rivals(pods: Iterable[Pod]) -> Iterator[str]:
     """Each with how to switch it off."""
     for pod in pods:

@@ -1,10 +1,13 @@
 """A pod, cut down to what a drain needs to know."""
 
+from collections import Counter
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
 
 from gpupart.cluster.api import Json
 from gpupart.model.inventory import Vendor
-from gpupart.planning.resources import vendor_of
+from gpupart.planning.resources import gpu_counts, vendor_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,10 +21,14 @@ class Pod:
     owner_name: str = ""
     #: The vendors whose GPUs it has asked for.
     vendors: frozenset[Vendor] = frozenset()
+    #: The most devices that it has at once.
+    devices: int = 0
     priority: int = 0
     has_empty_dir: bool = False
     node_selector: dict[str, str] = field(default_factory=dict)
     tolerations: tuple[Json, ...] = ()
+    #: kubelet has taken it on, and so has chosen its devices.
+    is_admitted: bool = True
     is_ready: bool = False
     is_leaving: bool = False
     is_finished: bool = False
@@ -33,12 +40,11 @@ class Pod:
         metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
         owner: Json = next((each for each in metadata.get("ownerReferences", ()) if each.get("controller")), {})
         is_static = "kubernetes.io/config.mirror" in metadata.get("annotations", {})
-        limits = (
-            limit
-            for container in (*spec.get("initContainers", ()), *spec["containers"])
-            for limit in container.get("resources", {}).get("limits", {}).items()
-        )
-        vendors = frozenset(vendor for name, amount in limits if amount != "0" and (vendor := vendor_of(name)))
+        setup = [each for each in spec.get("initContainers", ()) if each.get("restartPolicy") != "Always"]
+        sidecars = [each for each in spec.get("initContainers", ()) if each not in setup]
+        # Containers take over the devices of the init containers that have ended.
+        asked = _asked(*sidecars) + reduce(or_, map(_asked, setup), _asked(*spec["containers"]))
+        vendors = frozenset(filter(None, map(vendor_of, asked)))
         return cls(
             namespace=metadata["namespace"],
             name=metadata["name"],
@@ -47,10 +53,12 @@ class Pod:
             owner_kind="Node" if is_static else owner.get("kind", ""),
             owner_name=owner.get("name", ""),
             vendors=vendors,
+            devices=asked.total(),
             priority=spec.get("priority", 0),
             has_empty_dir=any("emptyDir" in volume for volume in spec.get("volumes", ())),
             node_selector=spec.get("nodeSelector", {}),
             tolerations=tuple(spec.get("tolerations", ())),
+            is_admitted="startTime" in status or status.get("phase", "Pending") != "Pending",
             is_ready=any((each["type"], each["status"]) == ("Ready", "True") for each in status.get("conditions", ())),
             is_leaving="deletionTimestamp" in metadata,
             is_finished=status.get("phase") in ("Succeeded", "Failed"),
@@ -72,3 +80,8 @@ class Pod:
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+
+def _asked(*containers: Json) -> Counter[str]:
+    limits = (each.get("resources", {}).get("limits", {}) for each in containers)
+    return sum((Counter(gpu_counts(each)) for each in limits), Counter[str]())

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gpupart.cluster.agent import wish
+from gpupart.cluster.agent import tenants, wish
 from gpupart.cluster.agent.decision import ATTEMPT, Attempt, Decision, Facts, Holds
 from gpupart.cluster.agent.fence import STARTUP_TAINT
 from gpupart.cluster.agent.neighbours import OPERAND_LABELS
@@ -95,7 +95,7 @@ def _awaits_karpenter(node: Node) -> bool:
 
 def _details(facts: Facts, decision: Decision, draft: Draft) -> Json:
     survey, attempt = facts.survey, decision.attempt
-    is_right = survey.finding == "right"
+    is_right, why = survey.finding == "right", survey.why_no_tenants
     conditions = {
         "NodeCordoned": draft.is_cordoned,
         "NodeTainted": "taint" in draft.undo,
@@ -112,7 +112,8 @@ def _details(facts: Facts, decision: Decision, draft: Draft) -> Json:
         "drifted": decision.is_drifted,
         "failures": attempt.failures,
         "rejected_pods": sorted(str(pod) for pod in facts.pods if pod.is_rejected)[:_MAX_REJECTED],
-        "warnings": list(survey.warnings),
+        "warnings": [*survey.warnings, *([f"a change evicts every GPU pod, as {why}."] if why else [])],
+        "tenants": tenants.as_report(survey.tenants),
         "simulated": survey.is_simulated,
     }
 

@@ -68,6 +68,8 @@ class AgentSettings:
     vendor_labels: bool = False
     #: NAMESPACE/NAME.
     config_maps: tuple[str, ...] = ()
+    #: Empty tries the usual places.
+    kubelet_dir: str = ""
 
 
 def parse_agent_settings(text: str) -> AgentSettings:
@@ -77,6 +79,12 @@ def parse_agent_settings(text: str) -> AgentSettings:
 def _config_map(text: str) -> str:
     if not re.fullmatch(r"[a-z0-9][a-z0-9-]*/[a-z0-9][a-z0-9.-]*", text):
         raise BadInput(f"{quote(text)} does not name a ConfigMap. Write it like gpu-operator/my-profiles.")
+    return text
+
+
+def _folder(text: str) -> str:
+    if text and not (text.startswith("/") and text.isprintable()):
+        raise BadInput(f"{quote(text)} is not a folder on the host. Write it like /var/lib/kubelet.")
     return text
 
 
@@ -107,4 +115,5 @@ _READERS = {
     "holdStartupTaint": FLAG,
     "vendorLabels": FLAG,
     "configMaps": list_of(value(_config_map)),
+    "kubeletDir": value(_folder),
 }

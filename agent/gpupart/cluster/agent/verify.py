@@ -1,16 +1,14 @@
 """Whether Kubernetes advertises what the hardware holds."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from gpupart.cluster.agent.settings import VerifyPolicy
-from gpupart.cluster.node import Node
 from gpupart.model.errors import Impossible
 from gpupart.model.inventory import VENDOR_NAMES, Vendor
 from gpupart.model.wording import columns
-from gpupart.planning.resources import Strategy, resources, vendor_of
+from gpupart.planning.resources import Strategy, resources, vendor_of, whole_number
 from gpupart.planning.survey import Survey
 
 Counts = dict[str, int]
@@ -75,15 +73,3 @@ def _strategy(survey: Survey, vendor: Vendor, policy: VerifyPolicy, seen: set[st
             "Choose another, or say what to expect in `verify.expectedResources`."
         )
     return max(overlap, key=overlap.__getitem__)
-
-
-def offered_by(node: Node) -> Counts:
-    """Its allocatable GPU resources, without the retired ones."""
-    amounts = (node.status.get("allocatable") or {}).items()
-    return {name: number for name, amount in amounts if vendor_of(name) and (number := whole_number(amount))}
-
-
-def whole_number(quantity: str) -> int:
-    """The API server writes 1000 as 1k."""
-    found = re.fullmatch(r"(\d+)([kM]?)", quantity)
-    return int(found[1]) * {"": 1, "k": 1000, "M": 1000_000}[found[2]] if found else 0

@@ -2,18 +2,20 @@
 
 from typing import Literal
 
-from gpupart.hardware.amd import module
+from gpupart.hardware.amd import kfd, module
 from gpupart.hardware.amd.holders import find_holders
 from gpupart.hardware.amd.reader import SysfsReader
 from gpupart.hardware.amd.writers import AmdsmiWriter, SysfsWriter, Writer, import_amdsmi
 from gpupart.hardware.backend import Software
 from gpupart.hardware.machine import Machine
 from gpupart.model.errors import Deferred, GpupartError, HardwareError, NoDriver
-from gpupart.model.holder import Holder
+from gpupart.model.holder import Holder, Place
 from gpupart.model.inventory import AmdGpu, FixedGpu, Inventory
 from gpupart.planning.steps import LoadDriver, SetComputeMode, SetMemoryMode, Step
 
 Interface = Literal["sysfs", "amdsmi"]
+
+_PLATFORM = "/sys/devices/platform"
 
 
 class AmdBackend:
@@ -34,6 +36,22 @@ class AmdBackend:
     def holders(self) -> tuple[Holder, ...]:
         addresses = self._bound()
         return find_holders(self._machine.files, addresses) if addresses else ()
+
+    def places(self) -> dict[str, Place]:
+        """The plugin names a GPU's first partition by its address, and the others by their platform devices."""
+        files = self._machine.files
+        gpus = {
+            f"renderD{node.render_minor}": address
+            for address, nodes in kfd.nodes_by_address(files).items()
+            for node in nodes
+        }
+        return {address: Place(gpu=address) for address in self._bound()} | {
+            device: Place(gpu=gpus[name])
+            for device in files.names(_PLATFORM)
+            if device.startswith("amdgpu_xcp_")
+            for name in files.names(f"{_PLATFORM}/{device}/drm")
+            if name in gpus
+        }
 
     def perform(self, step: Step) -> None:
         match step:

@@ -12,8 +12,7 @@ from gpupart.model.holder import Holder
 
 def find_holders(files: Files, addresses: Sequence[str]) -> tuple[Holder, ...]:
     nodes = kfd.nodes_by_address(files)
-    # Kernels from before this folder let any compute process on the host block every GPU.
-    is_per_gpu = any(files.names(f"{pci.DEVICES}/{address}/compute_partition_config") for address in addresses)
+    is_per_gpu = any(kfd.counts_processes_per_gpu(files, address) for address in addresses)
     workloads: list[Holder] = []
     for pid, node_ids in kfd.processes(files).items():
         holder = process(files, pid, "", "workload")

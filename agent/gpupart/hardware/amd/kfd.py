@@ -3,6 +3,7 @@ in every mode."""
 
 from dataclasses import dataclass
 
+from gpupart.hardware import pci
 from gpupart.hardware.machine import Files, peek
 
 ROOT = "/sys/class/kfd/kfd"
@@ -34,6 +35,11 @@ def nodes_by_address(files: Files) -> dict[str, list[KfdNode]]:
             )
             found.setdefault(address, []).append(node)
     return found
+
+
+def counts_processes_per_gpu(files: Files, address: str) -> bool:
+    """Kernels from before this folder let any compute process on the host block every GPU."""
+    return bool(files.names(f"{pci.DEVICES}/{address}/compute_partition_config"))
 
 
 def processes(files: Files) -> dict[int, set[str]]:

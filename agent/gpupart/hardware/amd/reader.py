@@ -94,6 +94,7 @@ class SysfsReader:
             partitions=len(nodes),
             hive=next((f"{node.hive:x}" for node in nodes if node.hive), ""),
             memory_fixed=self._why_not_reloadable if len(memories) > 1 else _READ_ONLY,
+            is_busy_check_host_wide=not kfd.counts_processes_per_gpu(files, device.address),
             forced_compute=module.forced_compute(self._machine),
         )
 

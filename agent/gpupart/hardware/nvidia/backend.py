@@ -12,7 +12,7 @@ from gpupart.hardware.nvidia.device import NvmlDevice
 from gpupart.hardware.nvidia.errors import change_error, read_problem
 from gpupart.hardware.nvidia.holders import find_holders
 from gpupart.model.errors import RebootRequired
-from gpupart.model.holder import Holder
+from gpupart.model.holder import Holder, Place
 from gpupart.model.inventory import Fault, Gpu, Inventory, NvidiaGpu
 from gpupart.planning.steps import (
     CreateCompute,
@@ -50,6 +50,16 @@ class NvidiaBackend:
                 with suppress(self._nvml.NVMLError):
                     devices.append(self._device(gpu.address))
         return find_holders(self._machine.files, devices) if devices else ()
+
+    def places(self) -> dict[str, Place]:
+        found = {gpu.uuid: Place(gpu=gpu.address) for gpu in self._seen.gpus if gpu.uuid}
+        for gpu in self._seen.gpus:
+            if isinstance(gpu, NvidiaGpu) and gpu.instances:
+                starts = {each.id: each.start for each in gpu.instances}
+                with suppress(self._nvml.NVMLError, KeyError):  # an id that is left out counts as being anywhere
+                    for uuid, instance, compute in self._device(gpu.address).mig_devices():
+                        found[uuid] = Place(gpu=gpu.address, start=starts[instance], compute=compute)
+        return found
 
     def perform(self, step: Step) -> None:
         try:

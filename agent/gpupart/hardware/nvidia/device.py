@@ -51,6 +51,17 @@ class NvmlDevice:
         found = [self._describe(name, handle) for name in self._profiles for handle in self._handles(name)]
         return tuple(sorted(found, key=lambda instance: instance.start))
 
+    def mig_devices(self) -> Iterator[tuple[str, int, int]]:
+        """Each one's UUID, and the ids of its GPU instance and compute instance."""
+        nvml = self.nvml
+        for index in range(nvml.nvmlDeviceGetMaxMigDeviceCount(self.handle)):
+            try:
+                device = nvml.nvmlDeviceGetMigDeviceHandleByIndex(self.handle, index)
+            except nvml.NVMLError_NotFound:  # the indices have gaps
+                continue
+            ids = nvml.nvmlDeviceGetGpuInstanceId(device), nvml.nvmlDeviceGetComputeInstanceId(device)
+            yield nvml.nvmlDeviceGetUUID(device), *ids
+
     def create(self, profile: str, start: int) -> Any:
         info, offered = self._profile(profile)
         placement = self.nvml.c_nvmlGpuInstancePlacement_t(start, offered.size)

@@ -1,0 +1,237 @@
+"""Which pod has which device, and so who may stay through a change."""
+
+import json
+import socket
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from gpupart.cluster.agent import pod_resources
+from gpupart.cluster.agent.decision import Apply
+from gpupart.cluster.agent.pod_resources import gpu_devices
+from gpupart.cluster.agent.pods import Pod
+from gpupart.cluster.agent.settings import AgentSettings, DrainPolicy
+from gpupart.cluster.agent.tenants import allocations
+from gpupart.model.codec import decode
+from gpupart.model.errors import GpupartError
+from gpupart.planning.survey import Survey
+from gpupart.profiles.library import Library
+from gpupart.rollout.forecast import forecast
+from gpupart.rollout.members import Member
+from lab.devices import listed
+from lab.pod_resources import PodResources
+from situations import Situation, evicted, gpu_pod, plugin, pod
+
+
+@pytest.fixture(scope="module")
+def kubelet():
+    with tempfile.TemporaryDirectory() as folder:  # pytest's own paths can be too long for a socket
+        server = PodResources(Path(folder))
+        yield server
+        server.stop()
+
+
+def test_kubelet_is_asked_for_the_gpu_devices_of_all_containers(kubelet, tmp_path):
+    def container(resource, *ids):
+        return {"name": "c", "cpus": [1, 300], "devices": [{"resource": resource, "ids": ids}]}
+
+    containers = [
+        container("nvidia.com/mig-1g.5gb", "a", "b"),
+        container("nvidia.com/rdma", "x"),
+        container("amd.com/gpu", "c"),
+    ]
+    many = [
+        {"namespace": "n", "name": f"p{i}", "containers": [container("nvidia.com/gpu", "d" * 500)]} for i in range(500)
+    ]
+    kubelet.list([{"namespace": "ns", "name": "train", "cpus": [1000], "containers": containers}, *many])
+    found = gpu_devices([tmp_path / "absent", kubelet.socket])
+    assert (found["ns/train"], len(found), found["n/p499"]) == ({"a", "b", "c"}, 501, {"d" * 500})
+    kubelet.list([])
+    assert gpu_devices([kubelet.socket]) == {}
+
+
+def test_a_kubelet_that_fails_is_silent_has_died_or_is_elsewhere_is_an_error_that_says_which(kubelet, monkeypatch):
+    kubelet.list([{"nonsense": 1}])
+    with pytest.raises(GpupartError, match="status 2"):
+        gpu_devices([kubelet.socket])
+    other = kubelet.socket.with_name("other")
+    with pytest.raises(GpupartError, match="set `kubeletDir`"):
+        gpu_devices([other])
+    monkeypatch.setattr(pod_resources, "_SECONDS", 0.05)
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(other))
+        listener.listen()
+        with pytest.raises(GpupartError, match="timed out"):
+            gpu_devices([other])
+    with pytest.raises(GpupartError, match="refused"):
+        gpu_devices([other])
+
+
+@pytest.mark.parametrize("answer", [b"\x0a\x05ab", b"\x0a", b"\x0b", b"\x08\xff", b"\x09abc"])
+def test_a_damaged_answer_is_never_taken_for_a_short_one(answer):
+    with pytest.raises(ValueError, match="damaged"):
+        pod_resources._parse(answer)
+
+
+def parsed(containers, init=(), **status):
+    def container(number, **more):
+        return {"resources": {"limits": {"nvidia.com/gpu": str(number), "cpu": "4"}}, **more}
+
+    spec = {
+        "containers": [container(each) for each in containers],
+        "initContainers": [container(abs(each), **({"restartPolicy": "Always"} if each < 0 else {})) for each in init],
+    }
+    return Pod.parse({"metadata": {"namespace": "ns", "name": "p", "uid": "u"}, "spec": spec, "status": status})
+
+
+@pytest.mark.parametrize(
+    ("one", "known"),
+    [
+        (parsed([1, 1], phase="Running"), {"u": ("a", "b")}),
+        (parsed([2], [1, 2], phase="Pending", startTime="t"), {"u": ("a", "b")}),
+        (parsed([1], [-1, 1], phase="Running"), {"u": ("a", "b")}),
+        (parsed([2], [3], phase="Running"), {"u": ()}),
+        (parsed([2], [-1], phase="Running"), {"u": ()}),
+        (parsed([2], phase="Pending"), {}),
+        (parsed([2], phase="Succeeded"), {}),
+        (parsed([0], phase="Running"), {}),
+    ],
+)
+def test_a_pods_devices_are_known_only_once_it_is_admitted_and_kubelet_lists_them_all(one, known):
+    assert allocations([one], lambda: {"ns/p": {"b", "a"}}) == known
+
+
+def order(node, verb, profile, given, **more):
+    asked = {"request": {"profile": profile}, "allocations": given, **more}
+    return node.ok("for-agent", verb, stdin=json.dumps(asked)).json
+
+
+class Scene(Situation):
+    """A simulated node whose pods have the devices at these positions of the plugin's list, and no process."""
+
+    def __init__(self, node, profile, *more, replica="", **positions):
+        devices = listed(node.world, "mixed")
+        self.given = {name: [devices[each].id + replica for each in at] for name, at in positions.items()}
+        vendors = frozenset({"amd" if node.world.amd else "nvidia"})
+        pods = [pod(name, vendors=vendors) for name in positions]
+        super().__init__(decode(Survey, order(node, "survey", profile, self.given)), *pods, plugin(), *more)
+        self.machine, self.profile = node, profile
+
+    def leaving(self):
+        """By the agent's own steps, and by the controller's dry run on what the agent has reported."""
+        first = self.step()
+        assert (first.action, "cordon" in self.holds, first.wake_at) == (None, True, self.now)
+        self.decision = self.step()
+        names = [name for name in evicted(self.decision) if name != plugin().name]
+        member = Member.parse(self.raw)
+        ahead = forecast(member, Library.load(self.machine.folder / "etc/gpupart/profiles.d").find(self.profile))
+        assert [each.name for each in ahead.drain(member, self.pods, DrainPolicy(), AgentSettings()).workloads] == names
+        return names
+
+
+def test_only_the_pod_on_the_slice_that_goes_is_evicted_and_the_others_keep_their_devices(new):
+    (node := new("H100-80:2")).ok("apply", "3g,2g,1g,1g")
+    scene = Scene(node, "3g_1g_1g_1g_1g", big=[0], middle=[1], small=[2, 7], both=[4, 5])
+    assert scene.leaving() == ["both", "middle"]
+    assert scene.decision.needs_fresh_survey
+    staying = {name: scene.given[name] for name in ("big", "small")}
+    assert (
+        order(node, "apply", scene.profile, staying, drained=order(node, "survey", scene.profile, staying)["disrupts"])[
+            "outcome"
+        ]
+        == "applied"
+    )
+    assert {*staying["big"], *staying["small"]} < {each.id for each in listed(node.world, "mixed")}
+    assert [call.split()[1] for call in node.called("destroy-instance")] == ["2g.20gb@0"] * 2
+
+
+@pytest.mark.parametrize(("position", "replica"), [(0, ""), (3, "::1"), (6, "")])
+def test_the_plan_goes_round_a_slice_that_a_pod_has_although_nothing_runs_on_it(new, position, replica):
+    (node := new("H100-80")).ok("apply", "all-1g")
+    scene = Scene(node, "3g_1g_1g", replica=replica, idle=[position])
+    assert scene.leaving() == []
+    scene.pods.remove(plugin())
+    assert isinstance(scene.step().action, Apply)
+    drained = order(node, "survey", scene.profile, scene.given)["disrupts"]
+    assert order(node, "apply", scene.profile, scene.given, drained=drained)["outcome"] == "applied"
+    assert f"1g.10gb@{position}" in node.contents()[0]
+    assert not node.called(f"destroy-instance 1g.10gb@{position}")
+
+
+def test_more_busy_instances_beat_more_instances(new):
+    (node := new("H100-80")).ok("apply", "all-1g")
+    assert Scene(node, "3g_1g_1g_1g_1g", a=[0]).leaving() == []
+    assert Scene(node, "3g_1g_1g_1g", a=[0], b=[4], c=[5]).leaving() == ["a"]
+
+
+def test_of_two_compute_instances_the_one_that_a_pod_has_stays(new):
+    (node := new("H100-80")).ok("apply", "1c.3g,1c.3g,1c.3g")
+    scene = Scene(node, "1c.3g", last=[2])
+    assert scene.leaving() == []
+
+
+def test_a_whole_gpu_that_does_not_change_keeps_its_pod(new):
+    node = new("H100-80:2,T4")
+    assert Scene(node, node.define("p", "gpus: 1, mig: 7g"), a=[0], b=[1], c=[2]).leaving() == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("quirks", "rule", "names", "says"),
+    [
+        ((), "gpus: 1, compute: SPX", ["b", "c"], ""),
+        (("old-kernel",), "gpus: 1, compute: SPX", ["a", "b", "c"], "on this kernel a process on any GPU"),
+        (("no-hive",), "gpus: 1, compute: CPX, memory: NPS4", ["a", "b", "c"], "a new memory mode reloads"),
+    ],
+)
+def test_an_amd_change_spares_the_other_gpus_only_where_the_driver_does(new, quirks, rule, names, says):
+    (node := new("MI300X:2", *quirks)).ok("apply", "cpx_nps1")
+    scene = Scene(node, node.define("p", rule), a=[0, 7], b=[8], c=[9])
+    assert (scene.leaving(), says in scene.decision.reason) == (names, True)
+
+
+@pytest.fixture
+def scene(new):
+    (node := new("H100-80")).ok("apply", "3g,2g")
+    return Scene(node, "3g_1g", big=[0], middle=[1])
+
+
+def test_without_kubelets_word_every_gpu_pod_leaves_and_the_node_says_so(scene):
+    scene.survey = replace(scene.survey, tenants=None, why_no_tenants="kubelet is away")
+    decision = scene.step()
+    assert evicted(decision) == ["big", "middle"]
+    assert "Every NVIDIA GPU pod has to leave: it cannot be told which pod has which device" in decision.reason
+    assert scene.node.document("gpupart.io/status")["warnings"] == [
+        "a change evicts every GPU pod, as kubelet is away."
+    ]
+
+
+def test_a_pod_with_a_device_of_an_unknown_id_leaves(scene):
+    scene.given["big"].append("nvidia0/gi1")
+    scene.survey = decode(Survey, order(scene.machine, "survey", scene.profile, scene.given))
+    assert scene.leaving() == ["big", "middle"]
+    assert "pod ns/big has to leave, since it cannot be told" in scene.decision.reason
+
+
+def test_pods_under_mps_leave_with_its_daemon(scene):
+    scene.pods.append(pod("nvidia-device-plugin-mps-control-daemon", "DaemonSet"))
+    assert (scene.leaving(), "MPS" in scene.decision.reason) == (["big", "middle"], True)
+
+
+def test_a_pod_that_arrives_with_the_cordon_is_looked_at_before_anyone_is_evicted(scene):
+    scene.step()
+    scene.pods.append(gpu_pod("late"))
+    decision = scene.step()
+    assert (decision.action, decision.needs_fresh_survey, "ns/late has just arrived" in decision.reason) == (
+        None,
+        True,
+        True,
+    )
+    scene.survey.tenants["late"] = scene.survey.tenants["big"]
+    assert evicted(scene.step()) == ["middle"]
+
+
+def test_a_pod_that_could_not_be_evicted_is_no_obstacle_on_a_slice_that_stays(scene):
+    scene.pods[0] = replace(scene.pods[0], owner_kind="", has_empty_dir=True)
+    assert scene.leaving() == ["middle"]
