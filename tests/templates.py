@@ -45,6 +45,7 @@ def karpenter(documents, instance_type, own):
     labels = pool["spec"]["template"]["metadata"]["labels"] | {
         "karpenter.sh/nodepool": pool["metadata"]["name"],
         "node.kubernetes.io/instance-type": instance_type,
+        "karpenter.sh/capacity-type": "on-demand",
     }
 
     def meets(requirements):
@@ -97,7 +98,11 @@ def clusterapi(patch, _):
 
 def all_templates(profile, gpus, own, *options):
     """By the autoscaler's name."""
-    found = {"karpenter": karpenter(generate("karpenter", profile, f"--instance-type=x={gpus}", *options), "x", own)}
+    found = {
+        "karpenter": karpenter(
+            generate("karpenter", profile, f"--instance-type=x={gpus}", "--cloud=aws", *options), "x", own
+        )
+    }
     for read in (aws, azure, clusterapi):
         (document,) = generate("cluster-autoscaler", profile, f"--gpus={gpus}", f"--provider={read.__name__}", *options)
         found[read.__name__] = read(document, own)

@@ -66,6 +66,7 @@ def test_each_size_of_machine_gets_one_overlay_that_leaves_it_no_whole_gpu():
             "AKSNodeClass",
             ["Standard_NC24ads_A100_v4", "Standard_ND96amsr_A100_v4"],
         ),
+        ("7g --instance-type=P5.48XLARGE=H100-80:4", "EC2NodeClass", ["p5.48xlarge"]),
         ("cpx_nps4 --gpus=MI300X:8 --cloud=oci", "OCINodeClass", ["BM.GPU.MI300X.8"]),
         ("all-1g --instance-type=rack=A30 --node-class=example.org/Metal/big", "Metal", ["rack"]),
     ],
@@ -73,6 +74,18 @@ def test_each_size_of_machine_gets_one_overlay_that_leaves_it_no_whole_gpu():
 def test_bare_gpus_stand_for_one_clouds_instance_types(words, kind, types):
     spec = generate("karpenter", *words.split())[0]["spec"]["template"]["spec"]
     assert (spec["nodeClassRef"]["kind"], spec["requirements"][0]["values"]) == (kind, types)
+
+
+def test_a_pool_launches_spot_machines_only_if_asked_to():
+    def capacity_types(*words):
+        return generate("karpenter", "7g", "--gpus=H100-80", *words)[0]["spec"]["template"]["spec"]["requirements"][1]
+
+    assert capacity_types() == {
+        "key": "karpenter.sh/capacity-type",
+        "operator": "In",
+        "values": ["reserved", "on-demand"],
+    }
+    assert capacity_types("--capacity-type=spot")["values"] == ["spot"]
 
 
 def test_the_feature_gate_is_named():
@@ -168,6 +181,13 @@ def test_the_memory_quota_is_what_the_transformation_makes_of_all_the_slices():
     }
 
 
+def test_sharing_the_memory_of_unlike_slices_is_warned_of():
+    def warnings(profile):
+        return gpupart("generate", "kueue", profile, "--gpus=H100-80", "--team=a", "--team=b", "--gpu-memory").err
+
+    assert ("then waits" in warnings("3g_1g=1"), warnings("all-1g=1")) == (True, "")
+
+
 def test_one_name_for_two_sizes_is_warned_of():
     ran = gpupart("generate", "kueue", "all-1g", "7g", "--gpus=H100-80", "--strategy=single", "--transformation")
     assert "nvidia.com/gpu has from 10 to 80 GiB" in ran.err
@@ -190,7 +210,9 @@ def script_in(form, text):
 @pytest.mark.parametrize("form", ["cloud-init", "mime"])
 def test_user_data_fits_ec2_and_passes_a_url_on_as_one_word(tmp_path, form):
     url = "https://example.org/b.tar.gz?a=$(touch${IFS}pwned)&b='`touch`\";#"
-    ran = gpupart("generate", "user-data", "7g", f"--bundle={url}", f"--sha256={'0' * 64}", f"--format={form}")
+    ran = gpupart(
+        "generate", "user-data", "7g", f"--bundle={url}", f"--sha256={'0' * 64}", f"--format={form}", "--gpus=H100-80"
+    )
     assert (ran.err, len(ran.out) < 16384) == ("", True)
     (curl := tmp_path / "curl").write_text('#!/bin/sh\nprintf "%s\\n" "$@" >asked; exit 1')
     curl.chmod(0o755)
@@ -198,6 +220,14 @@ def test_user_data_fits_ec2_and_passes_a_url_on_as_one_word(tmp_path, form):
     done = subprocess.run(["sh", "-c", script_in(form, ran.out)], cwd=tmp_path, env=environment, capture_output=True)
     assert (done.returncode, (tmp_path / "asked").read_text().splitlines()[-1]) == (2, url)
     assert {each.name for each in tmp_path.iterdir()} == {"curl", "asked"}
+
+
+def test_a_script_that_user_data_is_pasted_into_goes_on_after_a_failed_install(tmp_path):
+    ran = gpupart("generate", "user-data", "7g", f"--bundle={tmp_path}/absent", "--format=shell")
+    assert "nothing has checked" in ran.err
+    script = f'{ran.out}echo "joins$unset"'
+    done = subprocess.run(["sh", "-c", script], env={"TMPDIR": str(tmp_path)}, capture_output=True, text=True)
+    assert (done.stdout, "is not a file" in done.stderr) == ("joins\n", True)
 
 
 PROFILES = "version: 1\nprofiles: {my profile: [{mig: 7g}], a_b: [{mig: 7g}], A-B: [{mig: 4g}]}"
@@ -216,6 +246,7 @@ def test_a_name_that_no_label_holds_is_selected_as_the_node_reports_it():
         ("karpenter unmanaged --gpus=H100-80", "all-disabled"),
         ("karpenter all-enabled --gpus=H100-80", "would offer nothing"),
         ("karpenter 3g@4 --gpus=H100-80", "a label cannot hold"),
+        ("karpenter all-1g --instance-type=mine=A30", "Add --cloud"),
         ("karpenter all-1g --gpus=A30", "no instance types for A30"),
         ("karpenter 7g --instance-type=p5.4xlarge --instance-type=a3-highgpu-1g", "aws and gcp"),
         ("karpenter 7g --gpus=H100-80 --name=Big", "cannot be a NodePool's name"),

@@ -154,7 +154,8 @@ def test_live_quotas_count_only_the_nodes_where_a_pod_could_start(empty):
         "cpx-nps4": {"amd.com/cpx_nps4": "63", SMALL: "0"},
     }
     assert "4 nodes where no GPU pod can start now: cordoned, down, new, rebooted." in ran.err
-    assert "no node offers 7g" in live("all-1g", "7g").err
-    assert "does not tell its memory" in live("cpx_nps4", "--gpu-memory").err
-    counted = live("cpx_nps4", "--gpu-memory", "--gpus=MI300X").json["manifests"]
+    named = live("all-1g", "7g").err
+    assert ("no node offers 7g" in named, "other nodes have cpx_nps4" in named) == (True, True)
+    assert "does not tell its memory" in live("--gpu-memory").err
+    counted = live("--gpu-memory", "--gpus=MI300X").json["manifests"]
     assert templates.quotas(counted)["gpupart-default"]["cpx-nps4"]["gpupart.io/gpu-memory"] == f"{63 * 24}Gi"

@@ -1,7 +1,7 @@
 """The clouds' machines whose GPUs are in the catalog, by the names that `node.kubernetes.io/instance-type` gives."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from gpupart.catalog.machines import parse_machine, unverified
@@ -90,7 +90,7 @@ def instance_type(text: str) -> MachineType:
     if is_spelt_out:
         if not re.fullmatch(r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", name, re.ASCII):
             raise BadInput(f"{quote(name)} cannot be an instance type. Write it as the cloud does, as in p5.48xlarge.")
-        return MachineType(gpus, name, known.cloud if known else None)
+        return replace(known, gpus=gpus) if known else MachineType(gpus, name)
     if not known:
         raise BadInput(
             f"there is no instance type {quote(name)} in the catalog."

@@ -79,6 +79,10 @@ def user_data(
         raise BadInput("--sha256 is the checksum of a bundle. Add --bundle.")
     script = writing.script(chosen, None if bundle is None else writing.Bundle(bundle, sha256), hold)
     text = writing.FORMATS[form](script)
+    if not gpus and not types:
+        warnings.append(
+            f"nothing has checked that the GPUs can hold {quote(chosen.name)}. Add --instance-type or --gpus."
+        )
     if bundle is None:
         warnings.append("this needs gpupart in the node's image. Add --bundle to have it installed.")
     if len(text) > writing.MAX_BYTES:
@@ -98,6 +102,14 @@ def user_data(
 @click.option("--cloud", type=CLOUDS, help="Whose instance types --gpus stands for. Default: the first that has them.")
 @click.option("--name", help="The NodePool's. Default: the profile's.")
 @click.option("--node-class", default="default", metavar="[GROUP/KIND/]NAME", help="Default: default.")
+@click.option(
+    "--capacity-type",
+    "capacity_types",
+    type=click.Choice(["on-demand", "reserved", "spot"]),
+    multiple=True,
+    default=["reserved", "on-demand"],
+    help="Repeatable. Default: reserved and on-demand.",
+)
 @_taint_option
 @on_host
 def karpenter(
@@ -111,6 +123,7 @@ def karpenter(
     cloud: str | None,
     name: str | None,
     node_class: str,
+    capacity_types: Words,
     taints: Words,
 ) -> int:
     """Print a NodePool, and a NodeOverlay for each size of machine.
@@ -126,9 +139,9 @@ def karpenter(
     from gpupart.integrations.pool import Pool, parse_taints
 
     chosen = _find(host.library(config_files(files)), profile)
-    cloud, machines = writing.on_one_cloud(some_machines(gpus, types), cloud)
+    cloud, machines = writing.on_one_cloud(some_machines(gpus, types), cloud, node_class)
     pool = Pool([capacity(chosen, machine, strategy) for machine in machines], parse_taints(taints))
-    generated = writing.karpenter(pool, cloud, name, node_class)
+    generated = writing.karpenter(pool, cloud, name, node_class, capacity_types)
     return _print(out, generated, pool.offers, manifests=generated.documents)
 
 
@@ -237,7 +250,9 @@ def kueue(
     machines = machines_from(gpus, types) if from_cluster else some_machines(gpus, types)
     if gpus and types:
         raise BadInput("the order of --gpus and --instance-type together is unclear. Use one of them for all.")
-    offers = _offers([profile for profile, _ in wanted], machines, strategy)
+    offers = _offers([profile for profile, _ in wanted], machines, strategy) if wanted else []
+    for machine in () if wanted else machines:
+        stock.add_sizes_of(machine, strategy)
     for offer, (profile, number) in zip(offers, wanted, strict=False):
         if from_cluster or transformation:
             stock.add_sizes(offer)
@@ -263,7 +278,7 @@ def _with_nodes(library: Library, text: str | None, nodes: int | None) -> tuple[
 def _offers(profiles: list[Profile], machines: list["MachineType"], strategy: Strategy) -> list["Capacity"]:
     from gpupart.integrations.capacity import capacity
 
-    if machines and (not profiles or len(machines) not in (1, len(profiles))):
+    if len(machines) not in (0, 1, len(profiles)):
         raise BadInput("the machines do not pair with the profiles. Name one for all of them, or one for each.")
     paired = machines * len(profiles) if len(machines) == 1 else machines
     return [capacity(profile, machine, strategy) for profile, machine in zip(profiles, paired, strict=False)]

@@ -140,7 +140,7 @@ def _shortfall(need: Need, offers: Sequence[Capacity]) -> str:
         if not most:
             sizes = [each.memory_mib for offer in offers for each in offer.devices if name in (ANY, each.resource)]
             return f"its largest has {max(sizes)} MiB." if sizes else f"no profile gives it any {name}."
-    return "no profile gives it all of these at once."
+    return "no profile gives it all of these at once. One with a rule for each GPU may; give it with -f."
 
 
 def _mebibytes(amount: str) -> int:

@@ -21,11 +21,15 @@ _NODE_CLASSES = {
 _GATE = "Karpenter needs the feature gate NodeOverlay=true; in its chart, settings.featureGates.nodeOverlay."
 
 
-def on_one_cloud(machines: Sequence[MachineType], cloud: str | None) -> tuple[str, list[MachineType]]:
+def on_one_cloud(machines: Sequence[MachineType], cloud: str | None, node_class: str) -> tuple[str, list[MachineType]]:
     """Karpenter launches instance types, so bare GPUs stand for all of the cloud's types that have them."""
     named = sorted({each.cloud for each in machines if each.cloud} | ({cloud} if cloud else set()))
     if len(named) > 1:
         raise BadInput(f"a NodePool is on one cloud, and this names {' and '.join(named)}. Make one for each.")
+    if not named and "/" not in node_class and all(each.instance_type for each in machines):
+        raise BadInput(
+            f"the catalog does not know whose {machines[0].instance_type} is. Add --cloud, or a full --node-class."
+        )
     for each in named or _NODE_CLASSES:
         types = [_types_of(machine, each) for machine in machines]
         if all(types):
@@ -43,11 +47,14 @@ def _types_of(machine: MachineType, cloud: str) -> list[MachineType]:
     return [each for each in KNOWN if each.cloud == cloud and each.models == machine.models]
 
 
-def karpenter(pool: Pool, cloud: str, name: str | None, node_class: str) -> Generated:
+def karpenter(pool: Pool, cloud: str, name: str | None, node_class: str, capacity_types: Sequence[str]) -> Generated:
     name = object_name(pool.profile.name) if name is None else checked_name(name, "a NodePool's name")
     spec = {
         "nodeClassRef": _reference(node_class, cloud),
-        "requirements": [_is_one_of(_INSTANCE_TYPE, (each.machine.instance_type for each in pool.offers))],
+        "requirements": [
+            _is_one_of(_INSTANCE_TYPE, (each.machine.instance_type for each in pool.offers)),
+            _is_one_of("karpenter.sh/capacity-type", dict.fromkeys(capacity_types)),  # or Karpenter would prefer spot
+        ],
         "startupTaints": [STARTUP.to_json()],
     } | ({"taints": [each.to_json() for each in pool.taints]} if pool.taints else {})
     sizes: dict[str, list[Capacity]] = {}

@@ -81,6 +81,7 @@ def kueue(stock: Stock, queues: Queues) -> Generated:
         ]
         documents += _queues_of(team, groups, queues)
     notes = [f"Label a job with kueue.x-k8s.io/queue-name: {queues.name}. Its namespace has to exist first."]
+    warnings = list(stock.warnings)
     if queues.preempt_up_to is not None:
         documents.append(priority := _priority_class(queues.name, queues.preempt_up_to))
         notes.append(
@@ -88,7 +89,13 @@ def kueue(stock: Stock, queues: Queues) -> Generated:
         )
     if queues.counts_memory:
         notes.append(f"Kueue counts {GPU_MEMORY} once its configuration has what --transformation prints.")
-    return Generated(documents, notes, [*stock.warnings, *(_doubtful_sizes(stock) if queues.counts_memory else ())])
+        warnings += _doubtful_sizes(stock)
+        if len(queues.teams) > 1 and (unlike := [label for label, counts in stock.counts.items() if len(counts) > 1]):
+            warnings.append(
+                f"{', '.join(unlike)} has several sizes. While memory is left, a team's job is admitted even if "
+                "others have every slice of its size, and then waits. Without --gpu-memory it would preempt them."
+            )
+    return Generated(documents, notes, warnings)
 
 
 def transformation(stock: Stock) -> Generated:
@@ -176,7 +183,9 @@ def _priority_class(name: str, threshold: int) -> Json:
 
 def _size(stock: Stock, resource: str) -> int:
     if resource not in stock.sizes:
-        raise BadInput(f"the name {resource} does not tell its memory. Add the machine with --gpus, and a PROFILE.")
+        raise BadInput(
+            f"the name {resource} does not tell its memory. Name the machine; for the single strategy, the PROFILE too."
+        )
     return max(stock.sizes[resource])
 
 

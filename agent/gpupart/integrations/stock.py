@@ -14,6 +14,7 @@ from gpupart.integrations.capacity import Capacity
 from gpupart.integrations.pool import check_useful
 from gpupart.model.inventory import SPLITS
 from gpupart.model.wording import count
+from gpupart.planning.resources import Strategy
 from gpupart.profiles.instances import InstanceName
 
 _MIG = "nvidia.com/mig-"
@@ -37,12 +38,14 @@ class Stock:
     def add_sizes(self, offer: Capacity) -> None:
         for each in offer.devices:
             self._add_size(each.resource, each.memory_mib)
-        if offer.strategy == "mixed":
-            self.add_sizes_of(offer.machine)
+        self.add_sizes_of(offer.machine, offer.strategy)
 
-    def add_sizes_of(self, machine: MachineType) -> None:
-        """All that it could be cut into, so that a new layout needs no new configuration of Kueue."""
-        for model in machine.models:
+    def add_sizes_of(self, machine: MachineType, strategy: Strategy) -> None:
+        """All that it could be cut into, so that a new layout needs no new configuration of Kueue.
+
+        Under the single strategy a name's size depends on the profile.
+        """
+        for model in machine.models if strategy == "mixed" else ():
             if isinstance(model, AmdModel):
                 for pair in model.pairs:
                     name = f"amd.com/{pair.compute}_{pair.memory}".lower()
@@ -55,11 +58,14 @@ class Stock:
     def add_cluster(self, nodes: Iterable[Node], labels: Iterable[str]) -> None:
         """Of these profiles, or else of all. A node counts only if a pod could run on it now."""
         self.counts |= (named := {label: Counter[str]() for label in labels})
-        left_out = []
+        left_out, others = list[str](), set[str]()
         for node in nodes:
             row = row_for(node)
             label = node.labels.get(APPLIED) or row.wanted
-            if not label or label == "unmanaged" or (named and label not in named):
+            if not label or label == "unmanaged":
+                continue
+            if named and label not in named:
+                others.add(label)
                 continue
             is_open = node.is_ready and not node.is_cordoned and row.state in ("applied", "success")
             if row.applied and is_open and (offered := node.offered):
@@ -74,6 +80,8 @@ class Stock:
                 f"the quotas leave out {count(len(left_out), 'node')} where no GPU pod can start now: {names}. "
                 "`gpupart status --cluster` and `kubectl get nodes` say why."
             )
+        if others:
+            self.warnings.append(f"other nodes have {', '.join(sorted(others))}, which these queues leave out.")
         if empty := [label for label, counts in self.counts.items() if not counts]:
             self.warnings.append(f"no node offers {', '.join(empty)} now, so its quota is 0. --nodes sets a count.")
 

@@ -39,7 +39,7 @@ class Bundle:
 
 def script(profile: Profile, bundle: Bundle | None, hold: bool) -> str:
     """Without a bundle, the node's image has gpupart."""
-    lines = ["#!/bin/sh", "set -eu", 'PATH="$PATH:/usr/local/bin"']
+    lines = ["#!/bin/sh", "(", "set -eu", 'PATH="$PATH:/usr/local/bin"']
     if profile.is_local:
         check_label(profile)  # which also keeps the text to ASCII, as Karpenter passes it on
         body = write_native([profile])
@@ -51,7 +51,7 @@ def script(profile: Profile, bundle: Bundle | None, hold: bool) -> str:
         lines += [f"install_sh() (\n{installer})", f"install_sh {source} {options}"]
     else:
         lines += [f"gpupart install {options}", "gpupart boot || echo 'The GPUs are not partitioned.' >&2"]
-    return "\n".join(lines) + "\n"
+    return "\n".join([*lines, ")", ""])  # a subshell, so that a script which this is pasted into goes on as it was
 
 
 def cloud_config(text: str) -> str:
