@@ -6,7 +6,7 @@ HELM ?= $(firstword $(wildcard build/lab/tools/bin/helm) helm)
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: demo test lint format check-install bundle image manifests lab spec e2e bench clean
+.PHONY: demo test lint format check-install bundle image manifests picture lab spec e2e e2e-vm bench bench-engine check-hardware clean
 
 demo: $(VENV)/.installed
 	$(BIN)/gpupart demo
@@ -38,6 +38,9 @@ manifests:
 	$(HELM) template gpupart daemonset/chart --namespace gpupart --set controller.enabled=true \
 		--show-only templates/controller.yaml >daemonset/controller.yaml
 
+picture: $(VENV)/.installed
+	$(BIN)/python hack/picture.py >docs/demo.svg
+
 lab:
 	hack/lab/install build/lab
 
@@ -47,9 +50,19 @@ spec: $(VENV)/.installed
 e2e: $(VENV)/.test-tools lab bundle
 	hack/lab/run $(BIN)/pytest tests/e2e $(ARGS)
 
-bench: $(VENV)/.test-tools lab bundle
+e2e-vm: $(VENV)/.test-tools bundle
+	PYTHON=$(BIN)/python hack/lab/install build/lab --vm
+	hack/lab/run $(BIN)/pytest tests/vm $(ARGS)
+
+bench-engine: $(VENV)/.installed
+	PYTHONPATH=hack $(BIN)/python -m bench.engine $(ARGS)
+
+bench: bench-engine $(VENV)/.test-tools lab bundle
 	PYTHONPATH=hack hack/lab/run $(BIN)/python -m bench.agent
 	PYTHONPATH=hack hack/lab/run $(BIN)/python -m bench.controller
+
+check-hardware: $(VENV)/.installed
+	$(BIN)/python hack/check_hardware.py $(ARGS)
 
 clean:
 	rm -rf $(VENV) build dist

@@ -18,9 +18,10 @@ from gpupart.host.settings import Settings, load_settings
 from gpupart.rollout.monitor import RolloutMonitor
 from gpupart.sim.quirks import Quirk
 from nodes import gpupart
+from picture import picture
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
@@ -34,6 +35,29 @@ def test_console_examples_print_what_they_show(page, tmp_path, monkeypatch):
         command, _, shown = example.partition("\n")
         ran = gpupart(*shlex.split(command))
         assert (ran.code, ran.out) == (0, shown)
+
+
+def test_the_readmes_commands_for_a_node_work_on_a_simulated_one(new):
+    node, (*_, commands) = new("H100-80:2"), blocks(ROOT / "README.md", "sh")
+    for line in commands.splitlines():
+        program, *words = shlex.split(line, comments=True)
+        assert (program, node.run(*words).code) == ("gpupart", 0), line
+    node.reboot()
+    assert (node.run("assert", "3g,2g,1g,1g").code, node.run("boot").code, node.run("assert", "3g,2g,1g,1g").code) == (
+        1,
+        0,
+        0,
+    )
+
+
+def test_ci_runs_the_readmes_first_commands():
+    scripts = "".join((ROOT / path).read_text() for path in (".ci/run", "hack/check-install"))
+    lines = [line.partition("#")[0].strip() for line in blocks(ROOT / "README.md", "sh")[0].splitlines()]
+    assert [line for line in lines if f"{line}\n" not in scripts] == []
+
+
+def test_the_picture_is_of_the_demo_as_it_is():
+    assert picture() == (ROOT / "docs/demo.svg").read_text(), "run `make picture`"
 
 
 def test_the_documented_defaults_are_the_defaults_and_the_other_settings_are_valid(tmp_path):
@@ -97,6 +121,17 @@ def test_every_command_has_an_example_in_its_help_that_it_would_accept():
 
 
 def test_links_lead_somewhere():
-    links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())]
+    def exists(file, anchor):
+        headings = re.findall(r"(?m)^#+ (.*)", file.read_text()) if anchor and file.is_file() else []
+        return file.exists() and anchor in (
+            "",
+            *(re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings),
+        )
+
+    links = [(page, *link) for page in PAGES for link in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text())]
     assert links
-    assert [link for page, link in links if not (page.parent / link).exists()] == []
+    assert [
+        (page.name, file, anchor)
+        for page, file, anchor in links
+        if not exists(page.parent / (file or page.name), anchor)
+    ] == []

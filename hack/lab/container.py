@@ -28,26 +28,42 @@ exec chroot "$here/root" "$@"
 
 
 @dataclass(frozen=True)
+class Buildah:
+    folder: Path
+
+    def __call__(self, *words: str | Path) -> str:
+        store = [f"--root={self.folder}/store", f"--runroot={self.folder}/run", "--storage-driver=overlay"]
+        done = subprocess.run(["buildah", *store, *words], capture_output=True, text=True)
+        if done.returncode:
+            raise RuntimeError(done.stderr)
+        return done.stdout.strip()
+
+    def from_files(self, name: str, files: Path, *settings: str) -> None:
+        """`settings` are those of `buildah config`."""
+        container = self("from", "scratch")
+        subprocess.run(["cp", "-a", f"{files}/.", self("mount", container)], check=True)
+        self("config", *settings, container)
+        self("commit", "--rm", container, name)
+
+    def build_gpupart(self) -> None:
+        """From daemonset/Containerfile, on a base that is made of the guests' root."""
+        self.from_files("localhost/base", installed("root"))
+        options = ["--isolation=chroot", "--pull-never", "--build-arg=BASE=localhost/base", "--tag=gpupart"]
+        self("build", *options, "-f", REPO / "daemonset/Containerfile", REPO / "build/bundle")
+
+    def archive(self, name: str) -> Path:
+        self("push", name, f"docker-archive:{self.folder}/{name}.tar:localhost/{name}:latest")
+        return self.folder / f"{name}.tar"
+
+
+@dataclass(frozen=True)
 class Image:
     root: Path
     entrypoint: list[str]
 
     @classmethod
     def build(cls, folder: Path) -> "Image":
-        """From daemonset/Containerfile, on a base that is made of the guests' root."""
-
-        def buildah(*words: str | Path) -> str:
-            store = [f"--root={folder}/store", f"--runroot={folder}/run", "--storage-driver=overlay"]
-            done = subprocess.run(["buildah", *store, *words], capture_output=True, text=True)
-            if done.returncode:
-                raise RuntimeError(done.stderr)
-            return done.stdout.strip()
-
-        base = buildah("from", "scratch")
-        subprocess.run(["cp", "-a", f"{installed('root')}/.", buildah("mount", base)], check=True)
-        buildah("commit", "--rm", base, "localhost/base")
-        options = ["--isolation=chroot", "--pull-never", "--build-arg=BASE=localhost/base", "--tag=gpupart"]
-        buildah("build", *options, "-f", REPO / "daemonset/Containerfile", REPO / "build/bundle")
+        (buildah := Buildah(folder)).build_gpupart()
         entrypoint = json.loads(buildah("inspect", "gpupart"))["OCIv1"]["config"]["Entrypoint"]
         return cls(Path(buildah("mount", buildah("from", "--pull-never", "gpupart"))), entrypoint)
 

@@ -14,6 +14,8 @@ from typing import Any
 from lab import cgroups, installed, wait_until
 
 SERVER = "https://127.0.0.1:6443"
+#: Its address as a virtual machine sees our loopback, and as a pod is told it.
+FROM_VM, SERVICE_ADDRESS = "10.0.2.2", "10.96.0.1"
 CONTROLLERS = ("kube-controller-manager", "kube-scheduler")
 #: Everything that a service account writes, with the answer.
 _AUDIT = {
@@ -40,7 +42,7 @@ class ControlPlane:
         # Without a key usage extension, as some real clusters' CAs are, and as Python 3.13 refuses by default.
         self._openssl("req -x509 -newkey rsa:2048 -nodes -subj /CN=lab -keyout ca.key -out ca.crt")
         self._openssl("genrsa -out sa.key 2048")
-        self._issue("api", "/CN=api", "-addext subjectAltName=IP:127.0.0.1")
+        self._issue("api", "/CN=api", f"-addext subjectAltName=IP:127.0.0.1,IP:{FROM_VM},IP:{SERVICE_ADDRESS}")
         self._issue("admin", "/O=system:masters/CN=admin")
         self._tls = self._trust()
         self._tls.load_cert_chain(self.folder / "admin.crt", self.folder / "admin.key")

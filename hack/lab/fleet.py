@@ -11,8 +11,7 @@ from typing import Any
 
 from lab import wait_until
 from lab.control_plane import ControlPlane
-from lab.kubelet import Json
-from lab.site import CHART
+from lab.release import CHART, Json
 
 PLANS, CHILDREN = (f"/apis/gpupart.io/v1alpha1/{each}" for each in ("partitioningplans", "nodepartitionings"))
 USER = "system:serviceaccount:fleet:gpupart-controller"

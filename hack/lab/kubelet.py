@@ -29,8 +29,8 @@ from lab.control_plane import ControlPlane
 from lab.devices import Device, listed
 from lab.guest import Guest
 from lab.pod_resources import PodResources
+from lab.release import Json
 
-Json = dict[str, Any]
 _numbers = itertools.count(5000)
 
 
@@ -98,7 +98,7 @@ class Kubelet:
 
     def _tend(self, pod: Json) -> None:
         metadata, container = pod["metadata"], pod["spec"]["containers"][0]
-        uid, role = metadata["uid"], container["image"].partition(":")[0]
+        uid, role = metadata["uid"], container["image"].partition(":")[0].rpartition("/")[2]
         path = f"/api/v1/namespaces/{metadata['namespace']}/pods/{metadata['name']}"
         has_gpu = any("/" in name for name in container.get("resources", {}).get("limits", {}))
         if "deletionTimestamp" in metadata:
@@ -189,7 +189,7 @@ class Kubelet:
         probe = container["readinessProbe"]["httpGet"]
         port = next(each["containerPort"] for each in container["ports"] if each["name"] == probe["port"])
         with suppress(OSError):
-            return bool(ask(port, probe["path"]))
+            return bool(ask(port, probe["path"], 1))
         return False
 
     def _start_agent(self, pod: Json, container: Json) -> Container:
@@ -204,7 +204,7 @@ class Kubelet:
         (secrets / "token").write_text(self.token)
         (secrets / "ca.crt").write_bytes((self._plane.folder / "ca.crt").read_bytes())
 
-        environment = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": "6443"}
+        environment = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": "6443", "GPUPART_SIM": "/sim"}
         for each in container["env"]:
             if "valueFrom" in each:
                 part, key = each["valueFrom"]["fieldRef"]["fieldPath"].split(".")
@@ -224,8 +224,8 @@ def _expand(text: str, known: dict[str, str]) -> str:
     return re.sub(r"\$\$|\$\((\w+)\)", lambda found: known.get(found[1], found[0]) if found[1] else "$", text)
 
 
-def ask(port: int, path: str) -> str:
+def ask(port: int, path: str, seconds: float = 20) -> str:
     """The agent's own server. Raises OSError unless it answers 200."""
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(f"http://127.0.0.1:{port}{path}", timeout=1) as response:
+    with opener.open(f"http://127.0.0.1:{port}{path}", timeout=seconds) as response:
         return str(response.read().decode())

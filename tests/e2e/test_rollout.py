@@ -227,6 +227,7 @@ def test_a_dry_run_shows_pods_misfits_and_capacity_and_touches_no_node(pool):
             "/api/v1/namespaces/fleet/pods",
             {"metadata": {"name": name, "ownerReferences": [owner]}, "spec": spec},
         )
+    wait_until(lambda: pool.members["big"].document("status")["warnings"], "the agent to miss its kubelet")
     before = len(pool.writes())
     pool.plan(pool.rule("3g_2g_2g"), dryRun=True)
     assert "waiting for the controller" in pool.cli().out
@@ -236,7 +237,8 @@ def test_a_dry_run_shows_pods_misfits_and_capacity_and_touches_no_node(pool):
     assert shown[1] == "It would have 2 NodePartitionings, and evict 1 pod."
     assert shown[4].startswith(f"{pool.name}-small 3g_2g_2g Unfit GPU 0 (0000:10:00.0): NVIDIA A30 cannot hold")
     assert shown[5:] == [
-        f"{big} 3g_2g_2g Pending it would change.",
+        f"{big} 3g_2g_2g Pending it would change. Every NVIDIA GPU pod has to leave: "
+        "it cannot be told which pod has which device, as the node has not said.",
         "evicts fleet/train",
         "",
         "RESOURCE NOW ARRIVING END GAINED LOST",

@@ -20,11 +20,16 @@ class MigRow:
 class NvidiaModel:
     key: str
     product: str
-    pci_id: str
+    #: The first is that of `product`.
+    pci_ids: tuple[str, ...]
     arch: str
     memory_mib: int
     rows: tuple[MigRow, ...]
     verified: bool
+
+    @property
+    def pci_id(self) -> str:
+        return self.pci_ids[0]
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,10 @@ class AmdModel:
     verified: bool
     #: An APU's memory mode is set in the BIOS.
     is_apu: bool = False
+
+    @property
+    def pci_ids(self) -> tuple[str, ...]:
+        return (self.pci_id,)
 
     @property
     def memory_mib(self) -> int:
@@ -76,7 +85,7 @@ def models() -> dict[str, Model]:
         found[key] = NvidiaModel(
             key,
             entry["product"],
-            entry["pci_ids"][0].lower(),
+            tuple(each.lower() for each in entry["pci_ids"]),
             entry["arch"],
             entry["total_mib"],
             tuple(

@@ -11,7 +11,7 @@ from gpupart.sim.files import inside
 from gpupart.sim.nvml import SESSION_LOCK
 from gpupart.sim.quirks import Quirk
 from gpupart.sim.store import POD_ROOT, Ignored, Injected, Store
-from gpupart.sim.world import World
+from gpupart.sim.world import Service, World
 
 
 class _Exit(Exception):
@@ -41,7 +41,7 @@ class SimCommands:
         if program in world.absent or is_elsewhere:
             return Finished(NOT_FOUND, f"cannot run {program}: No such file or directory")
         try:
-            if (answer := _query(world, program, words)) is not None:
+            if (answer := _query(self._store, program, words)) is not None:
                 return Finished(0, answer)
             with self._store.change(" ".join([program, *words]), timeout) as world:
                 self._effect(program, words)(world)
@@ -85,8 +85,9 @@ class SimCommands:
                 card.reset()
 
 
-def _query(world: World, program: str, words: list[str]) -> str | None:
+def _query(store: Store, program: str, words: list[str]) -> str | None:
     """The output of a command that changes nothing."""
+    world = store.read()
     from_pod = Quirk.POD_DRIVER in world.quirks
     match [program, *words]:
         case ["modprobe", "--show-depends", *options, "amdgpu"]:
@@ -101,14 +102,16 @@ def _query(world: World, program: str, words: list[str]) -> str | None:
         case ["nvidia-smi", "-L"]:
             return "".join(f"GPU {at}: {card.spec.product}\n" for at, card in enumerate(world.nvidia))
         case ["systemctl", "is-active", *units]:
-            return "".join(_properties(world, unit)["ActiveState"] + "\n" for unit in units)
+            return "".join(_properties(store, unit)["ActiveState"] + "\n" for unit in units)
         case ["systemctl", "show", _, *units]:
-            return "\n".join("".join(f"{k}={v}\n" for k, v in _properties(world, unit).items()) for unit in units)
+            return "\n".join("".join(f"{k}={v}\n" for k, v in _properties(store, unit).items()) for unit in units)
     return None
 
 
-def _properties(world: World, unit: str) -> dict[str, str]:
-    service = world.services.get(unit)
+def _properties(store: Store, unit: str) -> dict[str, str]:
+    service, folder = store.read().services.get(unit), inside(store, "/etc/systemd/system")
+    if not service and (folder / unit).is_file():  # as `install` leaves one
+        service = Service(active=False, enabled=any((each / unit).is_symlink() for each in folder.glob("*.wants")))
     return {
         "After": " ".join(service.after) if service else "",
         "RequiredBy": " ".join(service.required_by) if service else "",

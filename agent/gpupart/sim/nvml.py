@@ -58,6 +58,7 @@ class _Nvml:
             LIBRARY_NOT_FOUND,
         )
         need(is_loaded and time.time() >= world.ready_at, DRIVER_NOT_LOADED)
+        time.sleep(0 if self._sessions else world.open_seconds)
         self._sessions.append(ExitStack())
         self._sessions[-1].enter_context(self._store.flock(SESSION_LOCK, fcntl.LOCK_SH))
         self._store.log("open nvml")
@@ -214,6 +215,7 @@ class _Nvml:
             call += f" {self._instance(handle)[1].profile}@{start}"
         try:
             with self._store.change(f"{call} {gpu}") as world:
+                time.sleep(world.change_seconds)
                 change(world)
         except Injected:
             raise Refusal(UNKNOWN) from None

@@ -138,6 +138,9 @@ class World:
     modules: list[str] = field(default_factory=list)
     #: Until this time of day the drivers are still starting.
     ready_at: float = 0.0
+    #: How long NVML takes to open, and for each change.
+    open_seconds: float = 0.0
+    change_seconds: float = 0.0
     #: No call into a driver returns.
     wedged: bool = False
     processes: list[Process] = field(default_factory=list)

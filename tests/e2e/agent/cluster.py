@@ -42,9 +42,6 @@ class Cluster(Site):
             *(key for key in (*SHIELDS, "gpupart.io/undo") if key in metadata.get("annotations", {})),
         }
 
-    def offers(self):
-        return {k: int(n) for k, n in self.get()["status"]["allocatable"].items() if "/" in k and n != "0"}
-
     def mark(self):
         """`history` and `evicted` start from here."""
         self.settle()

@@ -22,8 +22,8 @@ def clusters(api, image, hosts):
     """Makes a running node: clusters("H100-80:2"), clusters("MI300X:2", "pod-driver")."""
     made = []
 
-    def make(*description):
-        made.append(Cluster(image, hosts(*description), ClusterNode(api, f"node-{next(_numbers)}")))
+    def make(*description, name=None):
+        made.append(Cluster(image, hosts(*description), ClusterNode(api, name or f"node-{next(_numbers)}")))
         return made[-1]
 
     yield make

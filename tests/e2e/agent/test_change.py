@@ -220,4 +220,4 @@ def test_one_slice_changes_while_its_neighbours_run_on_unless_kubelet_cannot_be_
     assert "PodResources API did not answer" in cluster.status()["warnings"][0]
     cluster.become("3g_1g_1g")
     assert set(small) < cluster.evicted()
-    assert "Every NVIDIA GPU pod has to leave" in cluster.kubelet.log.read_text()
+    assert "Every NVIDIA GPU pod has to leave" in cluster.log()

@@ -1,18 +1,19 @@
 """The chart, what its service account may do, and what its pod leaves on a host."""
 
 import json
+import re
 import subprocess
 import urllib.error
 
 import pytest
 import yaml
 
-from e2e.agent.cluster import WHOLE
+from e2e.agent.cluster import PLUGIN, WHOLE
 from e2e.hosts import ClusterNode
 from gpupart.cluster.agent.monitor import Monitor
 from gpupart.rollout.monitor import RolloutMonitor
 from lab import REPO, installed
-from lab.site import CHART
+from lab.release import CHART
 from nodes import gpupart
 
 UNIT = "/etc/systemd/system/gpupart-boot.service"
@@ -168,3 +169,17 @@ def test_status_lists_each_node_and_does_not_trust_a_report_from_another_boot(mi
         == mig.metrics()['gpupart_changes_total{outcome="applied"}']
         == 1
     )
+
+
+def test_the_readmes_commands_for_a_cluster_partition_a_node(clusters):
+    cluster = clusters("H100-80", name="gpu-1")
+    cluster.run("daemonsets", PLUGIN, "device-plugin", "mixed")
+    (commands,) = re.findall(r"```sh\n(helm .*?)```", (REPO / "README.md").read_text(), re.DOTALL)
+    folder = cluster.plane.folder
+    environment = {"PATH": str(installed("tools/bin")), "KUBECONFIG": str(folder / "admin.conf"), "HOME": str(folder)}
+    subprocess.run(["/bin/sh", "-ec", commands], cwd=REPO, env=environment, check=True)
+    try:
+        cluster.reaches("success", "3g_2g_1g_1g")
+        assert sum(cluster.offers().values()) == 4
+    finally:
+        cluster.plane.helm("uninstall", "gpupart", "--namespace=gpupart")

@@ -209,10 +209,10 @@ def test_an_api_server_that_dies_midway_is_waited_for(clusters):
     assert (cluster.gpus.folder / "script").read_text() == script
     agent, hold = cluster.kubelet.agent, cluster.gpus.write("hold", "")
     cluster.member.label(profile="all-1g")
-    cluster.reaches("applying")
+    cluster.wait(lambda: cluster.log().count("running the before hook") == 2, "the hook")
     with cluster.plane.outage():
         hold.unlink()
-        cluster.wait(lambda: "cannot be reached" in cluster.kubelet.log.read_text(), "a complaint")
+        cluster.wait(lambda: "cannot be reached" in cluster.log(), "a complaint")
         cluster.wait(lambda: cluster.gpus.saved() == "all-1g", "the change")
         with pytest.raises(OSError, match="503"):
             ask(PORT, "/readyz")

@@ -1,0 +1,187 @@
+"""What the engine adds to the driver's own time. `make bench-engine` runs it.
+
+By default on a simulated 8xH100, whose driver takes 300 ms to open and 100 ms for each change, one at a time.
+"""
+
+import argparse
+import json
+import os
+import re
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.processes import Cost, measure
+from gpupart.catalog.machines import parse_machine
+from gpupart.sim.store import Store
+from gpupart.sim.world import World
+
+FIRST, SECOND = "3g,2g,1g,1g", "3g,1g,1g,1g,1g"
+MAX_MIB = 40
+#: How much more a GPU may cost between 32 and 64 than between 8 and 32, for the growth to count as linear.
+MAX_STEEPENING = 1.5
+#: The calls that the floor counts.
+_NEEDED = re.compile("Init|SetMigMode|Create|Destroy")
+_PARTED = "nvidia-mig-parted"
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    title: str
+    words: tuple[str, ...]
+    limit: float
+
+
+#: Each leaves the GPUs as the next needs them.
+JOBS = (
+    Job("cold", f"boot from cold to {FIRST}", ("boot",), 1.05),
+    Job("correct", "boot, already correct", ("boot",), 2),
+    Job("change", f"then change to {SECOND}", ("apply", SECOND), 1.1),
+)
+
+
+class Bench:
+    def __init__(self, folder: Path, simulated: Path | None, program: str) -> None:
+        self._folder, self._simulated, self._program = folder, simulated, program
+        own = {"GPUPART_STATE_DIR": str(folder / "state"), "GPUPART_CONFIG_DIR": str(folder / "etc")}
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("GPUPART_", "MIG_PARTED_"))}
+        self._environment = inherited | ({"GPUPART_SIM": str(simulated)} if simulated else own)
+
+    def start_cold(self) -> None:
+        """With the first layout saved, and the GPUs as a reboot leaves them."""
+        measure([self._program, "apply", FIRST], self._environment)
+        if self._simulated:
+            Store(self._simulated).reboot()
+        else:
+            self.floor("reset")
+
+    def floor(self, job: str) -> dict[str, float]:
+        command = [sys.executable, "-m", "bench.floor", job, str(self._simulated or "")]
+        done = subprocess.run(command, stdout=subprocess.PIPE)
+        return dict(json.loads(done.stdout)) if done.returncode == 0 else sys.exit(1)
+
+    def gpupart(self, job: Job) -> Cost:
+        return measure([self._program, *job.words], self._environment)
+
+    def traced(self, job: Job) -> tuple[list[str], float]:
+        """Its driver calls, and the seconds that it spends outside them."""
+        log = self._folder / "calls"
+        cost = measure([sys.executable, "-m", "bench.traced", str(log), *job.words], self._environment)
+        calls = [line.split() for line in log.read_text().splitlines()]
+        return [name for name, _ in calls], cost.seconds - sum(float(seconds) for _, seconds in calls)
+
+    def write_parted_config(self) -> None:
+        def counts(layout: str) -> dict[str, int]:
+            plan = [self._program, "plan", layout, "-o", "json"]
+            target = json.loads(subprocess.check_output(plan, env=self._environment, stderr=subprocess.DEVNULL))[
+                "target"
+            ]
+            names = [each["profile"] for each in target[0]["instances"]]
+            return {name: names.count(name) for name in names}
+
+        rules = {"first": counts(FIRST), "second": counts(SECOND)}
+        configs = {name: [{"devices": "all", "mig-enabled": True, "mig-devices": each}] for name, each in rules.items()}
+        (self._folder / "parted.yaml").write_text(json.dumps({"version": "v1", "mig-configs": configs}))
+
+    def parted(self, job: Job) -> Cost:
+        """A boot is the commands that its own boot service runs."""
+
+        def run(words: str, exits: int = 0) -> Cost:
+            chosen = {
+                "MIG_PARTED_CONFIG_FILE": str(self._folder / "parted.yaml"),
+                "MIG_PARTED_SELECTED_CONFIG": "second" if job.name == "change" else "first",
+            }
+            return measure([_PARTED, *words.split()], self._environment | chosen, exits)
+
+        if job.name == "change":
+            return run("apply")
+        cost = run("generate-config") + run("assert --mode-only", exits=int(job.name == "cold"))
+        if job.name == "cold":
+            cost += run("apply --mode-only --skip-reset") + run("apply --mode-only")
+        return cost + run("apply") + run("export")
+
+
+def simulate(folder: Path, gpus: int, is_slow: bool) -> Path:
+    world = World.build(parse_machine(f"H100-80:{gpus}"), [])
+    world.open_seconds, world.change_seconds = (0.3, 0.1) if is_slow else (0, 0)
+    return Store.create(folder / f"machine-{gpus}-{is_slow}", world).folder
+
+
+def compare(bench: Bench, rounds: int, has_parted: bool) -> Iterator[str]:
+    """Prints the table, and yields the limits that are exceeded."""
+    floors, ours, theirs = list[list[dict[str, float]]](), list[list[Cost]](), list[list[Cost]]()
+    bench.start_cold()
+    calls = [bench.traced(job)[0] for job in JOBS]
+    if has_parted:
+        bench.write_parted_config()
+    for _ in range(rounds):
+        bench.start_cold()
+        ours.append([bench.gpupart(job) for job in JOBS])
+        bench.floor("reset")
+        floors.append([bench.floor(job.name) for job in JOBS])
+        if has_parted:
+            bench.floor("reset")
+            theirs.append([bench.parted(job) for job in JOBS])
+    bench.floor("reset")
+
+    print(f"{floors[0][0]['gpus']} GPUs, medians of {rounds}. Times and calls are multiples of the floor's.")
+    print(f"{'':31}  floor  calls | gpupart  limit  calls  reads  MiB |{' mig-parted  MiB' if has_parted else ''}")
+    for at, job in enumerate(JOBS):
+        floor, fewest = statistics.median(each[at]["seconds"] for each in floors), floors[0][at]["calls"]
+        ratio, mib = _summary(ours, at, floor)
+        needed = sum(bool(_NEEDED.search(name)) for name in calls[at])
+        row = f"{job.title:31}{floor:5.2f} s{fewest:7} |{ratio:8.3f}{job.limit:7}{needed / fewest:7.2f}"
+        row += f"{len(calls[at]) - needed:7}{mib:5.0f} |"
+        print(row + ("{:11.2f}{:5.0f}".format(*_summary(theirs, at, floor)) if has_parted else ""))
+        if ratio > job.limit or (job.words == ("boot",) and mib > MAX_MIB):
+            yield job.title
+
+
+def _summary(rounds: list[list[Cost]], at: int, floor: float) -> tuple[float, float]:
+    return statistics.median(each[at].seconds for each in rounds) / floor, max(each[at].mib for each in rounds)
+
+
+def growth(folder: Path, rounds: int, program: str) -> Iterator[str]:
+    own = {}
+    for gpus in (8, 32, 64):
+        bench, seconds = Bench(folder, simulate(folder, gpus, is_slow=False), program), []
+        for _ in range(rounds):
+            bench.start_cold()
+            seconds.append(bench.traced(JOBS[0])[1])
+        own[gpus] = statistics.median(seconds)
+    early, late = (own[32] - own[8]) / 24, (own[64] - own[32]) / 32
+    print("\nA cold boot's time outside the driver, on the simulator:")
+    print(", ".join(f"{seconds:.2f} s for {gpus} GPUs" for gpus, seconds in own.items()))
+    print(f"Each GPU adds {1000 * early:.1f} ms up to 32, and {late / early:.2f} times that up to 64.")
+    if late > MAX_STEEPENING * early:
+        yield "linear growth"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--program", default=str(Path(sys.executable).with_name("gpupart")), help="the gpupart to time")
+    parser.add_argument(
+        "--repartition-this-host",
+        action="store_true",
+        help="use the NVML that is present. This destroys every MIG instance, and leaves MIG off.",
+    )
+    options = parser.parse_args()
+    is_real = options.repartition_this_host
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        print("On this host's NVML." if is_real else "On the simulator: no real GPU is involved.")
+        bench = Bench(folder, None if is_real else simulate(folder, 8, is_slow=True), options.program)
+        exceeded = list(compare(bench, options.rounds, is_real and bool(shutil.which(_PARTED))))
+        exceeded += growth(folder, options.rounds, options.program)
+    sys.exit(f"Over the limit: {'; '.join(exceeded)}." if exceeded else 0)
+
+
+if __name__ == "__main__":
+    main()

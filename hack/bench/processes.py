@@ -1,0 +1,46 @@
+"""Whole processes, from start to exit."""
+
+import re
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float = 0.0
+    mib: float = 0.0
+
+    def __add__(self, other: "Cost") -> "Cost":
+        """One after the other."""
+        return Cost(self.seconds + other.seconds, max(self.mib, other.mib))
+
+
+def measure(command: Sequence[str], environment: Mapping[str, str], exits: int = 0) -> Cost:
+    peak, ended = [0], threading.Event()
+
+    def watch(pid: int) -> None:
+        while not ended.wait(0.02):
+            with suppress(OSError):
+                children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+                peak.append(_kib(pid, "Rss") + sum(_kib(int(each), "Private_(?:Clean|Dirty)") for each in children))
+
+    started = time.perf_counter()
+    process = subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    threading.Thread(target=watch, args=(process.pid,), daemon=True).start()
+    output, _ = process.communicate()
+    seconds = time.perf_counter() - started
+    ended.set()
+    if process.returncode != exits:
+        sys.exit(f"{' '.join(command)} exited {process.returncode}:\n{output}")
+    return Cost(seconds, max(peak) / 1024)
+
+
+def _kib(pid: int, kind: str) -> int:
+    """A child counts with what it does not share with its parent."""
+    return sum(map(int, re.findall(rf"(?m)^{kind}: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text())))

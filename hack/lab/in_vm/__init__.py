@@ -1,0 +1,1 @@
+"""Programs that run inside the virtual machine, on the bundle's Python."""
