@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from gpupart.cli import main
 from gpupart.host.records import Journal, Saved
 from gpupart.host.state import State
 from gpupart.model.result import Result
@@ -24,8 +25,10 @@ def _warm_start():
         "gpupart.sim.machine",
         "gpupart.host.doctor",
         "gpupart.host.survey",
+        *(f"gpupart.integrations.{each}" for each in ("autoscaler", "fit", "karpenter", "kueue", "user_data")),
     ):
         importlib.import_module(name)
+    list(main.commands.values())
     for record in (Saved, Journal, Result):
         State(Path(__file__).with_name("state-format-1")).read(record)
 

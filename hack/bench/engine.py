@@ -4,6 +4,7 @@ By default on a simulated 8xH100, whose driver takes 300 ms to open and 100 ms f
 """
 
 import argparse
+import compileall
 import json
 import os
 import re
@@ -16,6 +17,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import gpupart
 from bench.processes import Cost, measure
 from gpupart.catalog.machines import parse_machine
 from gpupart.sim.store import Store
@@ -70,11 +72,13 @@ class Bench:
         return measure([self._program, *job.words], self._environment)
 
     def traced(self, job: Job) -> tuple[list[str], float]:
-        """Its driver calls, and the seconds that it spends outside them."""
+        """Its NVML calls, and the seconds that it spends outside those and the simulator."""
         log = self._folder / "calls"
         cost = measure([sys.executable, "-m", "bench.traced", str(log), *job.words], self._environment)
         calls = [line.split() for line in log.read_text().splitlines()]
-        return [name for name, _ in calls], cost.seconds - sum(float(seconds) for _, seconds in calls)
+        return [name for name, _ in calls if name != "kernel"], cost.seconds - sum(
+            float(seconds) for _, seconds in calls
+        )
 
     def write_parted_config(self) -> None:
         def counts(layout: str) -> dict[str, int]:
@@ -139,7 +143,7 @@ def compare(bench: Bench, rounds: int, has_parted: bool) -> Iterator[str]:
         row = f"{job.title:31}{floor:5.2f} s{fewest:7} |{ratio:8.3f}{job.limit:7}{needed / fewest:7.2f}"
         row += f"{len(calls[at]) - needed:7}{mib:5.0f} |"
         print(row + ("{:11.2f}{:5.0f}".format(*_summary(theirs, at, floor)) if has_parted else ""))
-        if ratio > job.limit or (job.words == ("boot",) and mib > MAX_MIB):
+        if ratio > job.limit or (job.words == ("boot",) and not 0 < mib <= MAX_MIB):
             yield job.title
 
 
@@ -148,13 +152,13 @@ def _summary(rounds: list[list[Cost]], at: int, floor: float) -> tuple[float, fl
 
 
 def growth(folder: Path, rounds: int, program: str) -> Iterator[str]:
-    own = {}
-    for gpus in (8, 32, 64):
-        bench, seconds = Bench(folder, simulate(folder, gpus, is_slow=False), program), []
-        for _ in range(rounds):
+    benches = {gpus: Bench(folder, simulate(folder, gpus, is_slow=False), program) for gpus in (8, 32, 64)}
+    samples: dict[int, list[float]] = {gpus: [] for gpus in benches}
+    for _ in range(2 * rounds):  # in turn, so that a slow moment is shared out
+        for gpus, bench in benches.items():
             bench.start_cold()
-            seconds.append(bench.traced(JOBS[0])[1])
-        own[gpus] = statistics.median(seconds)
+            samples[gpus].append(bench.traced(JOBS[0])[1])
+    own = {gpus: statistics.median(seconds) for gpus, seconds in samples.items()}
     early, late = (own[32] - own[8]) / 24, (own[64] - own[32]) / 32
     print("\nA cold boot's time outside the driver, on the simulator:")
     print(", ".join(f"{seconds:.2f} s for {gpus} GPUs" for gpus, seconds in own.items()))
@@ -173,6 +177,7 @@ def main() -> None:
         help="use the NVML that is present. This destroys every MIG instance, and leaves MIG off.",
     )
     options = parser.parse_args()
+    compileall.compile_dir(Path(gpupart.__file__).parent, quiet=1)  # as an install does
     is_real = options.repartition_this_host
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

@@ -10,6 +10,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+#: Some sandboxes put a /proc of links in front of the real one.
+_PROC = Path("/proc/self").resolve().parent
+
 
 @dataclass(frozen=True)
 class Cost:
@@ -27,7 +30,7 @@ def measure(command: Sequence[str], environment: Mapping[str, str], exits: int =
     def watch(pid: int) -> None:
         while not ended.wait(0.02):
             with suppress(OSError):
-                children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+                children = (_PROC / f"{pid}/task/{pid}/children").read_text().split()
                 peak.append(_kib(pid, "Rss") + sum(_kib(int(each), "Private_(?:Clean|Dirty)") for each in children))
 
     started = time.perf_counter()
@@ -43,4 +46,4 @@ def measure(command: Sequence[str], environment: Mapping[str, str], exits: int =
 
 def _kib(pid: int, kind: str) -> int:
     """A child counts with what it does not share with its parent."""
-    return sum(map(int, re.findall(rf"(?m)^{kind}: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text())))
+    return sum(map(int, re.findall(rf"(?m)^{kind}: +(\d+)", (_PROC / f"{pid}/smaps_rollup").read_text())))

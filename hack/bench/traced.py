@@ -1,4 +1,4 @@
-"""gpupart, with every NVML call and its seconds noted: python -m bench.traced LOG ARGUMENT..."""
+"""gpupart, with every call to NVML or the simulated kernel noted, and its seconds: python -m bench.traced LOG ARG..."""
 
 import os
 import sys
@@ -9,24 +9,27 @@ from typing import Any
 import pynvml
 
 from gpupart.cli import main
+from gpupart.sim.commands import SimCommands
+from gpupart.sim.files import SimFiles
 
-_log, _lookup = (
-    os.open(sys.argv[1], os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND),
-    pynvml._nvmlGetFunctionPointer,
-)
+_log = os.open(sys.argv[1], os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND)
+_lookup = pynvml._nvmlGetFunctionPointer
 
 
-def _traced(name: str) -> Callable[..., Any]:
-    function = _lookup(name)
-
-    def call(*arguments: Any) -> Any:
+def _timed(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*arguments: Any, **more: Any) -> Any:
         started = time.perf_counter()
-        status = function(*arguments)
-        os.write(_log, f"{name} {time.perf_counter() - started}\n".encode())
-        return status
+        try:
+            return function(*arguments, **more)
+        finally:
+            os.write(_log, f"{name} {time.perf_counter() - started}\n".encode())
 
-    return function if name == "nvmlErrorString" else call
+    return call
 
 
-pynvml._nvmlGetFunctionPointer = _traced
+pynvml._nvmlGetFunctionPointer = lambda name: (
+    _lookup(name) if name == "nvmlErrorString" else _timed(name, _lookup(name))
+)
+for _owner, _method in ((SimFiles, "read"), (SimFiles, "names"), (SimFiles, "link"), (SimCommands, "__call__")):
+    setattr(_owner, _method, _timed("kernel", getattr(_owner, _method)))
 main(sys.argv[2:])

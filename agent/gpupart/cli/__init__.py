@@ -1,23 +1,12 @@
 """The command line."""
 
+from collections import UserDict
+from importlib import import_module
+from typing import Any, cast
+
 import click
 
 from gpupart import __version__
-from gpupart.cli import (
-    agent,
-    change,
-    check,
-    completion,
-    doctor,
-    generate,
-    install,
-    rollout,
-    show,
-    simulate,
-    sizing,
-    sync,
-    translate,
-)
 from gpupart.cli.choosing import debug_option
 from gpupart.cli.options import sim_option
 
@@ -33,8 +22,38 @@ Exit codes:
   5  no driver
 """
 
+_MODULES = {
+    "agent": "agent for-agent",
+    "change": "apply boot",
+    "check": "plan assert validate",
+    "completion": "completion",
+    "doctor": "doctor",
+    "generate": "generate",
+    "install": "install uninstall",
+    "rollout": "controller rollout",
+    "show": "status profiles",
+    "simulate": "sim demo",
+    "sizing": "capacity fit",
+    "sync": "sync gate",
+    "translate": "export convert",
+}
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]}, epilog=_EXIT_CODES)
+
+class _Commands(UserDict[str, Any]):
+    """Each is its module's name until it is asked for, so that a boot loads no other command's code."""
+
+    def __getitem__(self, name: str) -> click.Command:
+        if isinstance(module := self.data[name], str):
+            members = vars(import_module(f"{__name__}.{module}")).values()
+            self.data[name] = next(each for each in members if isinstance(each, click.Command) and each.name == name)
+        return cast(click.Command, self.data[name])
+
+
+@click.group(
+    commands=_Commands({name: module for module, names in _MODULES.items() for name in names.split()}),
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog=_EXIT_CODES,
+)
 @click.version_option(__version__, prog_name="gpupart")
 @sim_option
 @debug_option
@@ -43,32 +62,3 @@ def main() -> None:
 
     Try it without a GPU: gpupart demo
     """
-
-
-for _command in (
-    show.status,
-    show.profiles,
-    translate.export,
-    translate.convert,
-    completion.completion,
-    check.plan,
-    check.assert_,
-    check.validate,
-    change.apply,
-    change.boot,
-    sync.sync,
-    sync.gate,
-    agent.agent,
-    agent.for_agent,
-    rollout.controller,
-    rollout.rollout,
-    sizing.capacity,
-    sizing.fit,
-    generate.generate,
-    install.install,
-    install.uninstall,
-    doctor.doctor,
-    simulate.sim,
-    simulate.demo,
-):
-    main.add_command(_command)

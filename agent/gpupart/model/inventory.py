@@ -170,7 +170,9 @@ class Inventory:
 
     def label(self, addresses: Iterable[str]) -> str:
         wanted = set(addresses)
-        return label_all([each for each in self.devices if each.address in wanted]) or ", ".join(sorted(wanted))
+        return label_all(each for each in (*self.gpus, *self.faults) if each.address in wanted) or ", ".join(
+            sorted(wanted)
+        )
 
 
 def label_all(devices: Iterable[Device]) -> str:
