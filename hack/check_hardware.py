@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpupart.catalog.models import models
+from gpupart.model.wording import count
 
 Json = dict[str, Any]
 
@@ -32,6 +33,8 @@ def simulated(model: str) -> Json:
 
 def differences(real: Json, twin: Json) -> Iterator[str]:
     ours, theirs = _offer(real), _offer(twin)
+    if real.get("memory_fixed"):  # the driver then lists no other memory mode
+        theirs = {name: each for name, each in theirs.items() if name in ours or name.endswith(real["memory"])}
     yield from (f"the simulator lacks {name}" for name in ours if name not in theirs)
     yield from (f"only the simulator has {name}" for name in theirs if name not in ours)
     for name in (name for name in ours if name in theirs):
@@ -51,7 +54,9 @@ def compare(gpus: list[Json]) -> Iterator[tuple[bool, str]]:
     for gpu in gpus:
         name = f"GPU {gpu['index']} ({gpu['name']})"
         model = next((each.key for each in models().values() if gpu["pci_id"] in each.pci_ids), None)
-        if not _offer(gpu):
+        if gpu["kind"] == "fixed" and any(map(_offer, gpus)):
+            yield True, f"{name} has nothing to compare: {gpu['reason']}"
+        elif not _offer(gpu):
             yield (
                 False,
                 f"{name} was not compared: {gpu.get('reason', 'its driver lists no profiles while MIG is off.')}",
@@ -67,11 +72,12 @@ def compare(gpus: list[Json]) -> Iterator[tuple[bool, str]]:
 def check(options: list[str]) -> Iterator[tuple[bool, str]]:
     status = gpupart("status", *options)
     print("Simulated machine: this says nothing about hardware." if status["simulated"] else "On this host's drivers.")
-    if status["exit_code"]:
-        yield False, f"status: {status.get('reason', 'no GPU can be read.')}"
+    if "inventory" not in status:
+        yield False, f"status: {status['reason']}"
         return
-    gpus, faults = status["inventory"]["gpus"], status["inventory"]["faults"]
-    yield not faults, f"status: {len(gpus)} GPUs are readable, and {len(faults)} are not."
+    gpus = status["inventory"]["gpus"]
+    yield bool(gpus), f"status: {count(len(gpus), 'GPU')} can be read."
+    yield from ((False, f"GPU {each['index']}: {each['reason']}") for each in status["inventory"]["faults"])
     yield from compare(gpus)
     for profile in dict.fromkeys(_PLANS[gpu["kind"]] for gpu in gpus if gpu["kind"] in _PLANS):
         plan = gpupart("plan", profile, *options)

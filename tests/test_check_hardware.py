@@ -23,6 +23,10 @@ def test_it_compares_both_vendors_changes_nothing_and_says_that_the_machine_is_s
     assert "says nothing about hardware" in capsys.readouterr().out
 
 
+def test_an_old_kernel_and_a_gpu_without_mig_beside_the_others_are_no_difference(new, checked):
+    assert [text for is_good, text in checked(new("T4,MI300X", "old-kernel")) if not is_good] == []
+
+
 @pytest.mark.parametrize("machine", [("H100-80", "old-driver"), ("T4",), ("H100-80", "pod-driver")])
 def test_a_gpu_that_could_not_be_compared_is_no_pass(new, checked, machine):
     assert not all(is_good for is_good, _ in checked(new(*machine)))

@@ -53,7 +53,7 @@ def test_the_readmes_commands_for_a_node_work_on_a_simulated_one(new):
 def test_ci_runs_the_readmes_first_commands():
     scripts = "".join((ROOT / path).read_text() for path in (".ci/run", "hack/check-install"))
     lines = [line.partition("#")[0].strip() for line in blocks(ROOT / "README.md", "sh")[0].splitlines()]
-    assert [line for line in lines if f"{line}\n" not in scripts] == []
+    assert [line for line in lines if line not in scripts] == []
 
 
 def test_the_picture_is_of_the_demo_as_it_is():

@@ -12,14 +12,14 @@ from gpupart.cluster.agent import pod_resources
 from gpupart.cluster.agent.decision import Apply
 from gpupart.cluster.agent.pod_resources import gpu_devices
 from gpupart.cluster.agent.pods import Pod
-from gpupart.cluster.agent.settings import AgentSettings, DrainPolicy
-from gpupart.cluster.agent.tenants import allocations
+from gpupart.cluster.agent.settings import AgentSettings, ClientPolicy, DrainPolicy
+from gpupart.cluster.agent.tenants import Allocations, departing
 from gpupart.model.codec import decode
 from gpupart.model.errors import GpupartError
 from gpupart.planning.survey import Survey
 from gpupart.profiles.library import Library
 from gpupart.rollout.forecast import forecast
-from gpupart.rollout.members import Member
+from gpupart.rollout.members import Member, placed_pod
 from lab.devices import listed
 from lab.pod_resources import PodResources
 from situations import Situation, evicted, gpu_pod, plugin, pod
@@ -100,7 +100,16 @@ def parsed(containers, init=(), **status):
     ],
 )
 def test_a_pods_devices_are_known_only_once_it_is_admitted_and_kubelet_lists_them_all(one, known):
-    assert allocations([one], lambda: {"ns/p": {"b", "a"}}) == known
+    assert Allocations(lambda: {"ns/p": {"b", "a"}}).of([one]) == known
+
+
+def test_what_kubelet_has_said_of_a_pod_outlasts_an_empty_answer_and_an_outage(mocker):
+    away, one = GpupartError("away"), parsed([1], phase="Running")
+    other = replace(one, uid="v")  # under the same name
+    known = Allocations(mocker.Mock(side_effect=[{"ns/p": {"a"}}, {}, away, away]))
+    assert [known.of([one]), known.of([one]), known.of([one, other])] == [*[{"u": ("a",)}] * 2, {"u": ("a",), "v": ()}]
+    with pytest.raises(GpupartError):
+        known.of([other])
 
 
 def order(node, verb, profile, given, **more):
@@ -119,6 +128,10 @@ class Scene(Situation):
         super().__init__(decode(Survey, order(node, "survey", profile, self.given)), *pods, plugin(), *more)
         self.machine, self.profile = node, profile
 
+    def look_again(self):
+        going = departing(self.pods, self.settings.clients)
+        self.survey = decode(Survey, order(self.machine, "survey", self.profile, self.given, departing=going))
+
     def leaving(self):
         """By the agent's own steps, and by the controller's dry run on what the agent has reported."""
         first = self.step()
@@ -127,7 +140,8 @@ class Scene(Situation):
         names = [name for name in evicted(self.decision) if name != plugin().name]
         member = Member.parse(self.raw)
         ahead = forecast(member, Library.load(self.machine.folder / "etc/gpupart/profiles.d").find(self.profile))
-        assert [each.name for each in ahead.drain(member, self.pods, DrainPolicy(), AgentSettings()).workloads] == names
+        foreseen = ahead.drain(member, self.pods, DrainPolicy(), AgentSettings()).workloads
+        assert [each.name for each in foreseen if not each.is_leaving] == names
         return names
 
 
@@ -172,6 +186,43 @@ def test_of_two_compute_instances_the_one_that_a_pod_has_stays(new):
     assert scene.leaving() == []
 
 
+def test_a_pod_leaves_if_a_rollback_would_make_its_compute_instance_anew(new):
+    (node := new("H100-80")).ok("apply", "1c.3g,2c.3g")
+    (narrow,) = (at for at, each in enumerate(node.world.nvidia[0].instances[0].compute) if each.slices == 1)
+    assert Scene(node, "1c.3g_1c.3g_1c.3g", a=[narrow]).leaving() == ["a"]
+
+
+@pytest.fixture
+def either(new):
+    """One of two pods has to make way, and by the planner's own preference that is b."""
+    (node := new("H100-80")).ok("apply", "all-1g")
+    return Scene(node, "3g_1g", a=[0], b=[4])
+
+
+def test_the_slice_of_a_pod_that_is_ending_anyway_goes_first(either):
+    either.machine.workload(0, start=0, pod="ns/a")
+    either.pods[0] = replace(either.pods[0], is_leaving=True)
+    either.look_again()
+    assert (either.leaving(), "ns/a has yet to end" in either.decision.reason) == ([], True)
+
+
+def test_an_eviction_is_tried_again_only_after_a_new_look_if_another_pod_has_made_room(either):
+    assert (either.leaving(), either.step().needs_fresh_survey) == (["b"], False)
+    del either.pods[0], either.given["a"]
+    assert either.step().needs_fresh_survey
+    either.look_again()
+    assert "b" not in evicted(either.step())
+
+
+def test_a_pod_that_arrives_does_not_end_a_repair_of_drift_that_evicts_nobody(new):
+    (node := new("H100-80")).ok("apply", "3g,2g")
+    scene = Scene(node, "3g_1g", big=[0])
+    scene.survey = replace(scene.survey, is_owed=False)
+    scene.step()
+    scene.pods.append(gpu_pod("late"))
+    assert (scene.step().state, "cordon" in scene.holds) == ("draining", True)
+
+
 def test_a_whole_gpu_that_does_not_change_keeps_its_pod(new):
     node = new("H100-80:2,T4")
     assert Scene(node, node.define("p", "gpus: 1, mig: 7g"), a=[0], b=[1], c=[2]).leaving() == ["b"]
@@ -209,7 +260,7 @@ def test_without_kubelets_word_every_gpu_pod_leaves_and_the_node_says_so(scene):
 
 def test_a_pod_with_a_device_of_an_unknown_id_leaves(scene):
     scene.given["big"].append("nvidia0/gi1")
-    scene.survey = decode(Survey, order(scene.machine, "survey", scene.profile, scene.given))
+    scene.look_again()
     assert scene.leaving() == ["big", "middle"]
     assert "pod ns/big has to leave, since it cannot be told" in scene.decision.reason
 
@@ -217,6 +268,19 @@ def test_a_pod_with_a_device_of_an_unknown_id_leaves(scene):
 def test_pods_under_mps_leave_with_its_daemon(scene):
     scene.pods.append(pod("nvidia-device-plugin-mps-control-daemon", "DaemonSet"))
     assert (scene.leaving(), "MPS" in scene.decision.reason) == (["big", "middle"], True)
+
+
+def test_they_do_so_even_for_a_change_that_takes_nothing_away(scene):
+    scene.pods.append(pod("nvidia-device-plugin-mps-control-daemon", "DaemonSet"))
+    scene.survey = replace(scene.survey, disrupts=())
+    assert evicted(scene.step()) == ["big", "middle"]
+
+
+def test_the_controller_keeps_the_labels_by_which_a_pod_is_a_client():
+    owner = {"kind": "ReplicaSet", "name": "r", "controller": True}
+    metadata = {"namespace": "n", "name": "p", "uid": "u", "labels": {"a": "b"}, "ownerReferences": [owner]}
+    raw = {"metadata": metadata, "spec": {"containers": []}}
+    assert [placed_pod(ClientPolicy(selectors=each), raw)[1].labels for each in (({"a": "b"},), ())] == [{"a": "b"}, {}]
 
 
 def test_a_pod_that_arrives_with_the_cordon_is_looked_at_before_anyone_is_evicted(scene):

@@ -1,6 +1,6 @@
 """One run's view of a host: its settings, what it remembers, and its GPUs through the worker."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -66,6 +66,7 @@ class Session:
         self.holders: tuple[Holder, ...] = ()
         #: What pods have been given, whether or not a process has it open now.
         self._allocated: tuple[Place, ...] = ()
+        self._vacated: set[Place] = set()
         # The backend gives up on a reload before the deadline does, which leaves time to undo it.
         reload_wait = settings.timeout / 2
         self.worker = Worker(
@@ -133,20 +134,22 @@ class Session:
             self.holders = self.worker.holders()
         return self.holders
 
-    def find_tenants(self, allocations: Mapping[str, Sequence[str]]) -> Tenants:
-        """From now on plans spare these pods' devices where they can."""
+    def find_tenants(self, allocations: Mapping[str, Sequence[str]], departing: Collection[str]) -> Tenants:
+        """From now on plans spare these pods' devices where they can, unless the pod is departing."""
         with doing("listing the GPUs' devices"):
             places = self.worker.places() if any(allocations.values()) else {}
         tenants: Tenants = {}
         for pod, ids in allocations.items():
             found = [places.get(each.partition("::")[0]) for each in ids]  # a time-sliced device is ID::REPLICA
             tenants[pod] = tuple(dict.fromkeys(filter(None, found))) if all(found) else ()
-        self._allocated = tuple(place for each in tenants.values() for place in each)
+        self._allocated = tuple(place for pod, each in tenants.items() if pod not in departing for place in each)
+        self._vacated = {place for pod in departing for place in tenants.get(pod, ())}
         return tenants
 
     @property
     def busy(self) -> tuple[Place, ...]:
-        return (*self.holders, *self._allocated)
+        running = (Place(gpu=each.gpu, start=each.start, compute=each.compute) for each in self.holders)
+        return (*(each for each in running if each not in self._vacated), *self._allocated)
 
     def target_for(self, profile: Profile, at_boot: bool = False) -> Target:
         saved = Target(self.saved.target if self.saved and self.saved.hash == profile.hash else ())

@@ -54,7 +54,7 @@ def carry_out(host: Host, order: Order, progress: Progress, environ: Mapping[str
             return leave_alone(session, choice.profile, choice.save_as)
         with boot.counting_fatal_reloads(session, choice.profile) as converger:
             converger.look()
-            session.find_tenants(order.allocations or {})
+            session.find_tenants(order.allocations or {}, order.departing)
             return run.carry_out(Change(converger, choice.profile, choice.save_as, is_live=True, drained=order.drained))
 
     return locked_run(replace(host, has_kmm=order.has_kmm), "agent", progress, work)
@@ -107,7 +107,8 @@ def _look(session: Session, order: Order, environ: Mapping[str, str], errors: li
     inventory, tenants = Inventory(), None
     try:  # even a look could get in the way of a manager that has these GPUs to itself
         inventory = session.observe() if candidates or session.journal.left_to_kmm or not rivals else inventory
-        tenants = session.find_tenants(order.allocations) if order.allocations is not None and inventory.gpus else None
+        if order.allocations is not None and inventory.gpus:
+            tenants = session.find_tenants(order.allocations, order.departing)
     except GpupartError as error:
         errors += [error] if candidates else []
     held = next((each for each in candidates if findings.holds(each, inventory)), None)

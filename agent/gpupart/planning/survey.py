@@ -20,9 +20,10 @@ class Order:
     texts: tuple[ProfileText, ...] = ()
     #: KMM loads amdgpu here, and the agent can have it do so again.
     has_kmm: bool = False
-    #: The device plugins' ids that each GPU pod has; None if kubelet did not say. Pods come and go all the time, and
-    #: that alone is no new order.
+    #: The device plugins' ids that each GPU pod has; None if kubelet did not say. And the pods that go whatever the
+    #: plan. Pods come and go all the time, and that alone is no new order.
     allocations: dict[str, tuple[str, ...]] | None = field(default=None, compare=False)
+    departing: tuple[str, ...] = field(default=(), compare=False)
     #: All that a change may disrupt.
     drained: tuple[Disruption, ...] = ()
 

@@ -48,7 +48,7 @@ class Controller:
         self._children = Watch(api, CHILDREN, Child.parse)
         self._nodes = Watch(api, "/api/v1/nodes", Member.parse)
         running = "status.phase!=Succeeded,status.phase!=Failed,spec.nodeName!="
-        self._pods = Watch(api, "/api/v1/pods", placed_pod, fieldSelector=running)
+        self._pods = Watch(api, "/api/v1/pods", partial(placed_pod, settings.clients), fieldSelector=running)
         self._profiles = ProfileMaps(api, namespace, settings.config_maps)
         self._watches: list[Watch[Any]] = [
             self._plans,

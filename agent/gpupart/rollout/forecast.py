@@ -10,6 +10,7 @@ from gpupart.cluster.agent.drain import Drain, drain_for
 from gpupart.cluster.agent.fence import Fence
 from gpupart.cluster.agent.pods import Pod
 from gpupart.cluster.agent.settings import AgentSettings, DrainPolicy, VerifyPolicy
+from gpupart.cluster.agent.tenants import departing
 from gpupart.cluster.agent.verify import compare
 from gpupart.cluster.report import inventory_from
 from gpupart.model.errors import GpupartError, Impossible
@@ -36,7 +37,8 @@ class Forecast:
     def drain(self, member: Member, pods: Sequence[Pod], policy: DrainPolicy, settings: AgentSettings) -> Drain:
         """As the agent would see it, but for processes that only the host can see."""
         tenants = member.report.tenants
-        busy = frozenset(each for pod in pods if not pod.is_finished for each in (tenants or {}).get(pod.short_uid, ()))
+        staying = {pod.short_uid for pod in pods if not pod.is_finished} - {*departing(pods, settings.clients)}
+        busy = frozenset(place for pod, places in (tenants or {}).items() if pod in staying for place in places)
         survey = replace(self.survey, tenants=tenants, disrupts=_disrupts(self, busy))
         return drain_for(survey, pods, policy, settings.clients, Fence())
 

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from gpupart.cluster.agent.fence import STARTUP_TAINT
+from gpupart.cluster.agent.neighbours import is_client
 from gpupart.cluster.agent.pods import Pod
 from gpupart.cluster.agent.publish import AGENT_LABEL
+from gpupart.cluster.agent.settings import ClientPolicy
 from gpupart.cluster.agent.tenants import from_report
 from gpupart.cluster.api import Json
 from gpupart.cluster.node import PROFILE, REQUEST, STATUS, UNDO, Node, digest_of
@@ -109,9 +111,9 @@ def _report(node: Node) -> Report:
         return Report()
 
 
-def placed_pod(raw: Json) -> tuple[str, Pod]:
+def placed_pod(clients: ClientPolicy, raw: Json) -> tuple[str, Pod]:
     """With its node's name. Every pod tolerates two NoExecute taints, which no drain asks about."""
     pod = Pod.parse(raw)
     tolerations = tuple(each for each in pod.tolerations if each.get("effect") != "NoExecute")
-    slim = replace(pod, tolerations=tolerations, labels=pod.labels if pod.daemon_set else {}, is_ready=False)
+    slim = replace(pod, tolerations=tolerations, labels=pod.labels if is_client(pod, clients) else {}, is_ready=False)
     return sys.intern(raw["spec"].get("nodeName", "")), slim

@@ -100,15 +100,14 @@ def _preview(rollout: Rollout, settings: AgentSettings) -> list[Json]:
     rows = []
     for case in rollout.cases:
         row = _row(case)
-        if case.phase == "Pending" and case.ahead:
+        if case.phase == "Pending" and case.ahead and case.ahead.finding != "differs":
+            row["message"] = (case.ahead.reason or "it is right already.")[:MAX_MESSAGE]
+        elif case.phase == "Pending" and case.ahead:
             drain = case.ahead.drain(case.member, case.pods, policy, settings)
             evicted = [str(pod) for pod in drain.workloads if str(pod) not in drain.awaited and not pod.is_leaving]
-            finding = {"right": "it is right already.", "differs": "it would change."}.get(case.ahead.finding)
             unknown = (f"pod {pod} is newer than the node's report, and may stay." for pod in drain.arriving)
-            obstacles = (
-                (*drain.refusals, *drain.waits, *drain.notes, *unknown) if case.ahead.finding == "differs" else ()
-            )
-            row["message"] = " ".join([finding or case.ahead.reason, *obstacles])[:MAX_MESSAGE]
+            obstacles = (*drain.refusals, *drain.waits, *drain.notes, *unknown)
+            row["message"] = " ".join(["it would change.", *obstacles])[:MAX_MESSAGE]
             row |= {"podsToEvict": len(evicted), "evicts": evicted[:MAX_PODS]} if evicted else {}
         rows.append(row)
     return rows

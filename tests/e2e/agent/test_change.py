@@ -216,6 +216,8 @@ def test_one_slice_changes_while_its_neighbours_run_on_unless_kubelet_cannot_be_
     cluster.delete("/api/v1", "pods", "big")
     cluster.wait(lambda: not cluster.pods("big"), "the pod to go")
     cluster.kubelet.pod_resources.stop()
+    cluster.kubelet.kill_agent()  # which remembers what kubelet has said
+    cluster.wait(lambda: cluster.is_agent_ready() and cluster.status()["warnings"], "the new agent")
     cluster.mark()
     assert "PodResources API did not answer" in cluster.status()["warnings"][0]
     cluster.become("3g_1g_1g")

@@ -24,10 +24,14 @@ _MAX_WAVES = 3
 def change(facts: Facts, attempt: Attempt) -> Decision:
     survey, settings = facts.survey, facts.settings
     drain = drain_for(survey, facts.pods, facts.wish.drain, settings.clients, facts.fence)
-    if drain.workloads and not (survey.is_owed or settings.evict_for_drift):
+    # Once the node is closed, a pod that has just arrived is waited for until its devices are known.
+    in_the_way = [pod for pod in drain.workloads if not (attempt.is_changing and pod in drain.arriving)]
+    if in_the_way and not (survey.is_owed or settings.evict_for_drift):
         heading = f"{survey.reason} They have drifted, and mending that would evict pods. "
-        reason = listing(f"{heading}Drain the node, or set `evictForDrift`.", [f"pod {pod}" for pod in drain.workloads])
-        return replace(rest(facts, "pending", reason, attempt), is_drifted=True)
+        reason = listing(f"{heading}Drain the node, or set `evictForDrift`.", [f"pod {pod}" for pod in in_the_way])
+        return replace(
+            rest(facts, "pending", reason, attempt), is_drifted=True, needs_fresh_survey=bool(drain.arriving)
+        )
     try:
         comparison = facts.compare() if survey.target.is_complete else Comparison()
     except Impossible as error:
@@ -85,7 +89,10 @@ def _next_step(facts: Facts, attempt: Attempt, drain: Drain) -> Decision:
         # Only a new survey can tell that a process on the host has gone.
         is_held_on_host = any(not holder.pod for holder in survey.blockers)
         decision = _drain(facts, attempt.entering("drain", facts.now), drain)
-        is_choosing = survey.tenants is not None and decision.attempt.evicting != attempt.evicting
+        # A pod that has gone may have made room, so that another can stay.
+        has_gone = {*(survey.tenants or ())} - {pod.short_uid for pod in facts.pods if not pod.is_finished}
+        is_new = survey.tenants is not None and decision.attempt.evicting != attempt.evicting
+        is_choosing = bool(decision.action and (is_new or has_gone))
         return replace(decision, needs_fresh_survey=is_held_on_host or is_choosing)
     ready = (pod.daemon_set for pod in drain.clients if pod.daemon_set and pod.is_ready)
     attempt = replace(attempt, clients=tuple(sorted({*attempt.clients, *ready})))

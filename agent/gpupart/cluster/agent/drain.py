@@ -1,14 +1,15 @@
 """Which pods have to leave for a change, and which of them may be made to."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpupart.cluster.agent import neighbours
 from gpupart.cluster.agent.fence import TAINT, Fence
 from gpupart.cluster.agent.pods import Pod
 from gpupart.cluster.agent.settings import ClientPolicy, DrainPolicy
 from gpupart.model.holder import Place, in_use_by
-from gpupart.model.inventory import VENDOR_NAMES, AmdGpu, Vendor
+from gpupart.model.inventory import VENDOR_NAMES, AmdGpu, NvidiaGpu, Vendor
+from gpupart.planning.steps import Disruption
 from gpupart.planning.survey import Survey
 
 
@@ -37,8 +38,8 @@ def drain_for(survey: Survey, pods: Iterable[Pod], policy: DrainPolicy, known: C
     disrupted = {gpu.vendor for each in survey.disrupts if (gpu := survey.inventory.at(each.gpu))}
     holding, taint = {holder.pod for holder in survey.blockers}, fence.taint or TAINT
     clients = [pod for pod in live if neighbours.is_client(pod, known)]
-    on_gpus = [pod for pod in live if pod.vendors & disrupted and pod not in clients]
     sweeps, tenants = _sweeps(survey, disrupted, clients), survey.tenants or {}
+    on_gpus = [pod for pod in live if pod.vendors & {*disrupted, *sweeps} and pod not in clients]
     placed = [pod for pod in on_gpus if pod.vendors.isdisjoint(sweeps)]
     spared = [pod for pod in placed if _stays(tenants.get(pod.short_uid, ()), survey)]
 
@@ -84,7 +85,16 @@ def drain_for(survey: Survey, pods: Iterable[Pod], policy: DrainPolicy, known: C
 
 
 def _stays(places: Sequence[Place], survey: Survey) -> bool:
-    return bool(places) and not any(each.takes(place) for each in survey.disrupts for place in places)
+    return bool(places) and not any(_reach(each, survey).takes(place) for each in survey.disrupts for place in places)
+
+
+def _reach(disruption: Disruption, survey: Survey) -> Disruption:
+    """To bring back a wide compute instance, a rollback makes all those of its GPU instance anew."""
+    gpu = survey.inventory.at(disruption.gpu)
+    instances = gpu.instances if isinstance(gpu, NvidiaGpu) else ()
+    widths = {(each.start, one.id): one.slices for each in instances for one in each.compute}
+    is_wide = any(width > 1 for key, width in widths.items() if key == (disruption.start, disruption.compute))
+    return replace(disruption, compute=None) if is_wide else disruption
 
 
 def _sweeps(survey: Survey, disrupted: set[Vendor], clients: Sequence[Pod]) -> dict[Vendor, str]:
@@ -100,7 +110,7 @@ def _sweeps(survey: Survey, disrupted: set[Vendor], clients: Sequence[Pod]) -> d
                 break
             if gpu.is_busy_check_host_wide:
                 sweeps["amd"] = "on this kernel a process on any GPU blocks the change"
-    if "nvidia" in disrupted and any(map(neighbours.serves_workloads, clients)):
+    if any(map(neighbours.serves_workloads, clients)):
         sweeps["nvidia"] = "the MPS control daemon stops, and its clients with it"
     return sweeps
 

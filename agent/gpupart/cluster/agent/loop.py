@@ -16,7 +16,7 @@ from gpupart.cluster.agent.monitor import Monitor
 from gpupart.cluster.agent.pods import Pod
 from gpupart.cluster.agent.sequence import decide
 from gpupart.cluster.agent.settings import AgentSettings
-from gpupart.cluster.agent.tenants import AskKubelet, allocations
+from gpupart.cluster.agent.tenants import Allocations, AskKubelet, departing
 from gpupart.cluster.agent.view import View
 from gpupart.cluster.agent.wish import wish_of
 from gpupart.cluster.api import CONFLICT, Api, ApiError, path_of
@@ -44,7 +44,7 @@ class Agent:
         log: Callable[[str], None],
     ) -> None:
         self._api, self._view, self._host, self._settings = api, view, host, settings
-        self._ask_kubelet, self._monitor, self._log = ask_kubelet, monitor, log
+        self._allocations, self._monitor, self._log = Allocations(ask_kubelet), monitor, log
         self._wakes = Wakes()
         self._has_reported = False
         self._order: Order | None = None
@@ -139,9 +139,10 @@ class Agent:
 
     def _look(self, node: Node) -> None:
         self._update_fence(node)
-        self._order, fault = self._order_for(node), ""
+        pods, fault = self._view.pods.items, ""  # before kubelet is asked, so that it knows of each admitted one
+        self._order = replace(self._order_for(node), departing=departing(pods, self._settings.clients))
         try:
-            self._order = replace(self._order, allocations=allocations(self._view.pods.items, self._ask_kubelet))
+            self._order = replace(self._order, allocations=self._allocations.of(pods))
         except GpupartError as error:
             fault = str(error)
         survey = self._host.survey(self._order)

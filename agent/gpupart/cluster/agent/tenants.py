@@ -1,28 +1,51 @@
 """Which pod has which GPU device: as kubelet tells it, and as the Node's status passes it on to the controller."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
+from gpupart.cluster.agent.neighbours import is_client
 from gpupart.cluster.agent.pods import Pod
+from gpupart.cluster.agent.settings import ClientPolicy
 from gpupart.model.codec import decode
+from gpupart.model.errors import GpupartError
 from gpupart.model.holder import Place
 from gpupart.planning.survey import Tenants
 
 AskKubelet = Callable[[], dict[str, set[str]]]
 
 
-def allocations(pods: Iterable[Pod], ask_kubelet: AskKubelet) -> dict[str, tuple[str, ...]]:
-    """The device ids of each GPU pod that kubelet has admitted. `pods` have to be from before it is asked.
+@dataclass
+class Allocations:
+    """Remembers what kubelet has said, since a pod keeps its devices, and a kubelet that restarts says nothing."""
 
-    There are none for a pod of which it lists too few: it leaves out what only an init container has.
-    """
-    live = [pod for pod in pods if pod.vendors and not pod.is_finished]
-    given = ask_kubelet() if live else {}
-    return {
-        pod.short_uid: tuple(sorted(ids)) if len(ids := given.get(str(pod), ())) >= pod.devices else ()
-        for pod in live
-        if pod.is_admitted
-    }
+    ask_kubelet: AskKubelet
+    _known: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+    def of(self, pods: Iterable[Pod]) -> dict[str, tuple[str, ...]]:
+        """The device ids of each GPU pod that kubelet has admitted. Raises GpupartError if nothing can be told.
+
+        There are none for a pod of which kubelet lists too few: it leaves out what only an init container has.
+        """
+        live = [pod for pod in pods if pod.vendors and not pod.is_finished]
+        try:
+            given = self.ask_kubelet() if live else {}
+        except GpupartError:
+            if not any(self._known.get(pod.short_uid) for pod in live):
+                raise
+            given = {}
+
+        def ids(pod: Pod) -> tuple[str, ...]:
+            listed = given.get(str(pod), ())
+            return tuple(sorted(listed)) if len(listed) >= pod.devices else self._known.get(pod.short_uid, ())
+
+        self._known = {pod.short_uid: ids(pod) for pod in live if pod.is_admitted}
+        return self._known
+
+
+def departing(pods: Iterable[Pod], clients: ClientPolicy) -> tuple[str, ...]:
+    """Those that go whatever the plan, so that their devices are not worth keeping."""
+    return tuple(pod.short_uid for pod in pods if pod.vendors and (pod.is_leaving or is_client(pod, clients)))
 
 
 def as_report(tenants: Tenants | None) -> dict[str, list[str]] | None:
