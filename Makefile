@@ -12,7 +12,7 @@ demo: $(VENV)/.installed
 	$(BIN)/gpupart demo
 
 test: $(VENV)/.test-tools
-	$(BIN)/pytest -n auto $(ARGS)
+	$(BIN)/pytest -n auto --dist worksteal $(ARGS)
 
 lint: $(VENV)/.lint-tools
 	$(BIN)/ruff check

@@ -19,19 +19,20 @@ def offered(*words):
 
 @pytest.mark.parametrize("model", models())
 def test_capacity_is_what_a_device_plugin_finds_after_a_real_apply(new, model):
-    node = new(f"{model}:2")
+    machine = MachineType(f"{model}:{2 if model in ('A30', 'H100-80', 'MI300X') else 1}")
+    node = new(machine.gpus)
     names = [each["name"] for each in node.ok("profiles", "-o", "json").json["profiles"]]
     assert names[0] == "unmanaged"  # which has to meet a new machine
     for name in names:
         node.ok("apply", name)
         found = devices(node.world, "mixed")
-        assert capacity(builtin(name), MachineType(f"{model}:2"), "mixed").resources == found, name
+        assert capacity(builtin(name), machine, "mixed").resources == found, name
         if len(found) == 1:
-            single = capacity(builtin(name), MachineType(f"{model}:2"), "single")
+            single = capacity(builtin(name), machine, "single")
             assert single.resources == devices(node.world, "single"), name
         else:
             with pytest.raises(Impossible, match="single strategy"):
-                capacity(builtin(name), MachineType(f"{model}:2"), "single")
+                capacity(builtin(name), machine, "single")
 
 
 @pytest.mark.parametrize(

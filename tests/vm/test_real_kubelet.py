@@ -79,13 +79,18 @@ class Node(Release):
         self.wait(lambda: self.get()["status"]["nodeInfo"]["bootID"] != before.boot_id, "kubelet")
         status = self.reaches("success")
         seen = self.machine("/run/seen-by-kubelet.json")
-        assert (layouts(seen), seen.boot_id, self.offers()) == (layouts(before), status["boot_id"], offers)
+        assert (ids(seen), seen.boot_id, self.offers()) == (ids(before), status["boot_id"], offers)
         assert "the GPUs now hold" in self.vm.run("journalctl -o cat -u gpupart-boot")
         assert self.machine().changes == seen.changes > 0  # so the boot did it all, and the agent nothing
         since = [each["responseObject"] for each in self.writes()[writes:]]
         assert not any(each["spec"].get("unschedulable") for each in since if each["kind"] == "Node")
         assert self.vm.run("systemctl --failed --no-legend") == ""
         return status
+
+
+def ids(machine):
+    """Each with its kind and its place."""
+    return set(listed(machine, "mixed"))
 
 
 def has_node(api, name):

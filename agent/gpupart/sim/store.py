@@ -56,7 +56,8 @@ class Store:
     def read(self) -> World:
         """Shared between calls, so not to be changed."""
         try:
-            data = self._file.read_bytes()
+            with open(self._file, "rb", buffering=0) as file:  # for every call into a driver
+                data = file.read()
             if not self._cached or self._cached[0] != data:
                 document = json.loads(data)
                 if not isinstance(document, dict) or document.get("version") != VERSION:
