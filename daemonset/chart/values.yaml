@@ -11,7 +11,7 @@ profiles: {}
 
 agent:
   drain:
-    # gpu-pods, all, or none, which waits for GPU pods to finish.
+    # gpu-pods, which are those on the partitions that go; all; or none, which waits for those to finish.
     evict: gpu-pods
     # A pod of higher priority is waited for, and never evicted.
     maxPriority: null

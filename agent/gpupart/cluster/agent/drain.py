@@ -1,15 +1,14 @@
 """Which pods have to leave for a change, and which of them may be made to."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 from gpupart.cluster.agent import neighbours
+from gpupart.cluster.agent.displaced import displaced_by
 from gpupart.cluster.agent.fence import TAINT, Fence
 from gpupart.cluster.agent.pods import Pod
 from gpupart.cluster.agent.settings import ClientPolicy, DrainPolicy
-from gpupart.model.holder import Place, in_use_by
-from gpupart.model.inventory import VENDOR_NAMES, AmdGpu, NvidiaGpu, Vendor
-from gpupart.planning.steps import Disruption
+from gpupart.model.holder import in_use_by
 from gpupart.planning.survey import Survey
 
 
@@ -23,9 +22,8 @@ class Drain:
     refusals: tuple[str, ...]
     #: Processes whose pod has gone from the API server.
     lingering: tuple[str, ...]
-    #: GPU pods that are newer than the survey, or that kubelet has yet to admit. They count as workloads.
+    #: As in Displaced.
     arriving: tuple[Pod, ...]
-    #: Why pods have to leave whose own devices might have stayed.
     notes: tuple[str, ...]
 
     @property
@@ -35,18 +33,14 @@ class Drain:
 
 def drain_for(survey: Survey, pods: Iterable[Pod], policy: DrainPolicy, known: ClientPolicy, fence: Fence) -> Drain:
     live = sorted((pod for pod in pods if not pod.is_finished), key=str)
-    disrupted = {gpu.vendor for each in survey.disrupts if (gpu := survey.inventory.at(each.gpu))}
     holding, taint = {holder.pod for holder in survey.blockers}, fence.taint or TAINT
     clients = [pod for pod in live if neighbours.is_client(pod, known)]
-    sweeps, tenants = _sweeps(survey, disrupted, clients), survey.tenants or {}
-    on_gpus = [pod for pod in live if pod.vendors & {*disrupted, *sweeps} and pod not in clients]
-    placed = [pod for pod in on_gpus if pod.vendors.isdisjoint(sweeps)]
-    spared = [pod for pod in placed if _stays(tenants.get(pod.short_uid, ()), survey)]
+    displaced = displaced_by(survey, [pod for pod in live if pod not in clients], clients)
 
     def has_to_leave(pod: Pod) -> bool:
         is_ordinary = pod.owner_kind not in ("DaemonSet", "Node") and fence.keeps_off(pod.tolerations)
-        is_swept_up = policy.evict == "all" and bool(disrupted) and is_ordinary
-        return is_swept_up or (pod in on_gpus and pod not in spared) or not holding.isdisjoint((str(pod), pod.uid))
+        is_swept_up = policy.evict == "all" and bool(survey.disrupts) and is_ordinary
+        return is_swept_up or pod in displaced.pods or not holding.isdisjoint((str(pod), pod.uid))
 
     workloads = [pod for pod in live if pod not in clients and has_to_leave(pod)]
     staying = [pod for pod in workloads if not pod.is_leaving]
@@ -68,51 +62,9 @@ def drain_for(survey: Survey, pods: Iterable[Pod], policy: DrainPolicy, known: C
         waits,
         tuple(refusals),
         tuple(f"{holder} still has the GPU." for holder in survey.blockers if holder.pod and holder.pod not in present),
-        tuple(pod for pod in placed if pod.short_uid not in tenants and not pod.is_leaving),
-        (
-            *(
-                f"Every {VENDOR_NAMES[vendor]} GPU pod has to leave: {why}."
-                for vendor, why in sorted(sweeps.items())
-                if any(vendor in pod.vendors for pod in staying)
-            ),
-            *(
-                f"pod {pod} has to leave, since it cannot be told which devices it has."
-                for pod in placed
-                if tenants.get(pod.short_uid) == () and not pod.is_leaving
-            ),
-        ),
+        displaced.arriving,
+        displaced.notes,
     )
-
-
-def _stays(places: Sequence[Place], survey: Survey) -> bool:
-    return bool(places) and not any(_reach(each, survey).takes(place) for each in survey.disrupts for place in places)
-
-
-def _reach(disruption: Disruption, survey: Survey) -> Disruption:
-    """To bring back a wide compute instance, a rollback makes all those of its GPU instance anew."""
-    gpu = survey.inventory.at(disruption.gpu)
-    instances = gpu.instances if isinstance(gpu, NvidiaGpu) else ()
-    widths = {(each.start, one.id): one.slices for each in instances for one in each.compute}
-    is_wide = any(width > 1 for key, width in widths.items() if key == (disruption.start, disruption.compute))
-    return replace(disruption, compute=None) if is_wide else disruption
-
-
-def _sweeps(survey: Survey, disrupted: set[Vendor], clients: Sequence[Pod]) -> dict[Vendor, str]:
-    """The vendors of which no GPU pod can be spared, and why."""
-    sweeps: dict[Vendor, str] = {}
-    if survey.tenants is None:
-        why = survey.why_no_tenants or "the node has not said"
-        sweeps |= dict.fromkeys(disrupted, f"it cannot be told which pod has which device, as {why}")
-    for each in survey.disrupts:
-        if isinstance(gpu := survey.inventory.at(each.gpu), AmdGpu):
-            if each.scope == "reset":
-                sweeps["amd"] = "a new memory mode reloads the driver"
-                break
-            if gpu.is_busy_check_host_wide:
-                sweeps["amd"] = "on this kernel a process on any GPU blocks the change"
-    if any(map(neighbours.serves_workloads, clients)):
-        sweeps["nvidia"] = "the MPS control daemon stops, and its clients with it"
-    return sweeps
 
 
 def _why_wait(pod: Pod, policy: DrainPolicy) -> str:
