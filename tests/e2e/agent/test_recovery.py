@@ -167,6 +167,7 @@ def killing_after_each_write(cluster):
         "matchConditions": [{"name": "agent", "expression": f"request.userInfo.username == '{cluster.user}'"}],
     }
     hooks = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
+    cluster.settle()  # the agent may have a new pod's devices yet to report
     plane.call("POST", hooks, {"metadata": {"name": "kill"}, "webhooks": [hook]})
     try:
         cluster.mark()
