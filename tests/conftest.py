@@ -25,7 +25,6 @@ def _warm_start():
         "gpupart.sim.machine",
         "gpupart.host.doctor",
         "gpupart.host.survey",
-        *(f"gpupart.integrations.{each}" for each in ("autoscaler", "fit", "karpenter", "kueue", "user_data")),
     ):
         importlib.import_module(name)
     list(main.commands.values())

@@ -1,24 +1,24 @@
 """The commands that say what a machine will offer, and which machine a pod needs."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from gpupart.catalog.clouds import KNOWN, MachineType, instance_type
 from gpupart.cli.choosing import config_files, profile_argument
 from gpupart.cli.options import files_option, on_host
 from gpupart.cli.output import Output
 from gpupart.host.host import Host
 from gpupart.host.session import Session
+from gpupart.integrations import capacity as offline
+from gpupart.integrations import fit as fitting
+from gpupart.integrations.fit import Fit
 from gpupart.model.errors import BadInput, Impossible, NoDriver
 from gpupart.model.wording import columns, quote
 from gpupart.planning.resolve import fault_error, resolve
 from gpupart.planning.resources import Strategy
 from gpupart.profiles.rules import Profile
-
-if TYPE_CHECKING:
-    from gpupart.catalog.clouds import MachineType
-    from gpupart.integrations.fit import Fit
 
 _STRATEGIES = click.Choice(["single", "mixed"], case_sensitive=False)
 CLOUDS = click.Choice(["aws", "azure", "gcp", "oci"], case_sensitive=False)
@@ -40,19 +40,17 @@ def machine_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return gpus(types(command))
 
 
-def machines_from(gpus: tuple[str, ...], types: tuple[str, ...]) -> list["MachineType"]:
-    from gpupart.catalog.clouds import MachineType, instance_type
-
+def machines_from(gpus: tuple[str, ...], types: tuple[str, ...]) -> list[MachineType]:
     return [*map(MachineType, gpus), *map(instance_type, types)]
 
 
-def some_machines(gpus: tuple[str, ...], types: tuple[str, ...]) -> list["MachineType"]:
+def some_machines(gpus: tuple[str, ...], types: tuple[str, ...]) -> list[MachineType]:
     if not gpus and not types:
         raise BadInput(f"this works offline, and does not look at this host's GPUs. {_NAME_ONE}")
     return machines_from(gpus, types)
 
 
-def one_machine(gpus: tuple[str, ...], types: tuple[str, ...]) -> "MachineType":
+def one_machine(gpus: tuple[str, ...], types: tuple[str, ...]) -> MachineType:
     first, *others = some_machines(gpus, types)
     if others:
         raise BadInput("this takes one machine. Give one --gpus, or one --instance-type.")
@@ -80,8 +78,6 @@ def capacity(
       gpupart capacity all-balanced --gpus H100-80:8
       gpupart capacity cpx_nps4 --instance-type BM.GPU.MI300X.8 --strategy single
     """
-    from gpupart.integrations import capacity as offline
-
     chosen, machine = host.library(config_files(files)).find(profile), None
     if gpus or types:
         offer = offline.capacity(chosen, machine := one_machine(gpus, types), strategy)
@@ -104,8 +100,6 @@ def capacity(
 
 
 def _on_this_host(host: Host, profile: Profile, strategy: Strategy) -> tuple[dict[str, int], tuple[str, ...]]:
-    from gpupart.integrations.capacity import advertised
-
     with Session.reading(host) as session:
         inventory = session.observe()
     if not inventory.devices:
@@ -115,7 +109,7 @@ def _on_this_host(host: Host, profile: Profile, strategy: Strategy) -> tuple[dic
         raise fault_error(faults)
     if not target.is_complete:
         raise Impossible(f"this driver lists MIG profiles only once MIG is on. {_NAME_ONE}")
-    return advertised(profile, inventory, target, strategy), target.warnings
+    return offline.advertised(profile, inventory, target, strategy), target.warnings
 
 
 @click.command()
@@ -149,9 +143,6 @@ def fit(
       gpupart fit nvidia.com/mig-2g.20gb=5 --gpus H100-80:2 --gpus H100-80:4
       gpupart fit devices=2 gpu-memory=30G --cloud aws
     """
-    from gpupart.catalog.clouds import KNOWN
-    from gpupart.integrations import fit as fitting
-
     need, library = fitting.Need.parse(requests), host.library(config_files(files))
     machines = [*machines_from(gpus, types), *(each for each in KNOWN if each.cloud in clouds)] or KNOWN
     if library.faults:
@@ -173,12 +164,12 @@ def fit(
     return out.document(0 if fits else 2, fits=list(map(_entry, fits)), misfits=misfits, warnings=warnings)
 
 
-def _row(fit: "Fit") -> tuple[str, ...]:
+def _row(fit: Fit) -> tuple[str, ...]:
     takes = ", ".join(f"{n} {each.resource} of {each.memory_mib / 1024:.1f} GiB" for each, n in fit.taken.items())
     return (str(fit.offer.machine), fit.offer.profile.name, takes, f"{fit.spare_gpus:g}", str(fit.pods))
 
 
-def _entry(fit: "Fit") -> dict[str, Any]:
+def _entry(fit: Fit) -> dict[str, Any]:
     offer = fit.offer
     return {
         "machine": offer.machine,

@@ -1,0 +1,30 @@
+"""What the generators share."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import click
+
+from gpupart.cli.output import Output
+from gpupart.integrations.capacity import Capacity
+from gpupart.integrations.manifests import Generated
+from gpupart.integrations.pool import as_label
+from gpupart.profiles.library import Library
+from gpupart.profiles.rules import Profile
+
+Words = tuple[str, ...]
+
+taint_option = click.option(
+    "--taint", "taints", multiple=True, metavar="KEY[=VALUE][:EFFECT]", help="A taint that the nodes keep. Repeatable."
+)
+
+
+def find(library: Library, name: str | None) -> Profile:
+    return as_label(library.find(name))
+
+
+def print_generated(out: Output, generated: Generated, offers: Iterable[Capacity], **fields: Any) -> int:
+    warnings = list(dict.fromkeys([*generated.warnings, *(each for offer in offers for each in offer.warnings)]))
+    out.line(generated.as_yaml().rstrip("\n"))
+    out.warn(warnings)
+    return out.document(0, **fields, notes=generated.notes, warnings=warnings)
