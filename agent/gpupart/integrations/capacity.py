@@ -10,7 +10,7 @@ from gpupart.model.errors import Impossible
 from gpupart.model.inventory import VENDOR_NAMES, Inventory
 from gpupart.model.wording import quote
 from gpupart.planning.resolve import resolve
-from gpupart.planning.resources import Strategy, device_kinds, resources
+from gpupart.planning.resources import Strategy, device_kinds, mig_kind, resources
 from gpupart.planning.target import Target
 from gpupart.profiles.rules import Profile
 
@@ -75,5 +75,5 @@ def _memory(model: Model, kind: str, siblings: int) -> int:
         return model.memory_mib // siblings
     # Compute instances share their GPU instance's memory, so each can count on its part alone.
     width, _, name = kind.removeprefix("mig-").rpartition("c.")
-    profile = next(row.profile for row in model.rows if row.profile.name.replace("+", ".") == name)
+    profile = next(row.profile for row in model.rows if mig_kind(row.profile.name) == mig_kind(name))
     return profile.memory_mib * int(width or profile.slices) // profile.slices

@@ -14,7 +14,7 @@ from gpupart.integrations.capacity import Capacity
 from gpupart.integrations.pool import check_useful
 from gpupart.model.inventory import SPLITS
 from gpupart.model.wording import count
-from gpupart.planning.resources import Strategy
+from gpupart.planning.resources import Strategy, amd_kind, mig_kind
 from gpupart.profiles.instances import InstanceName
 
 _MIG = "nvidia.com/mig-"
@@ -48,12 +48,12 @@ class Stock:
         for model in machine.models if strategy == "mixed" else ():
             if isinstance(model, AmdModel):
                 for pair in model.pairs:
-                    name = f"amd.com/{pair.compute}_{pair.memory}".lower()
+                    name = f"amd.com/{amd_kind(pair.compute, pair.memory)}"
                     self._add_size(name, model.memory_mib // SPLITS.get(pair.compute, model.xccs))
             else:
                 self._add_size("nvidia.com/gpu", model.memory_mib)
                 for row in model.rows:
-                    self._add_size(_MIG + row.profile.name.replace("+", "."), row.profile.memory_mib)
+                    self._add_size(f"nvidia.com/{mig_kind(row.profile.name)}", row.profile.memory_mib)
 
     def add_cluster(self, nodes: Iterable[Node], labels: Iterable[str]) -> None:
         """Of these profiles, or else of all. A node counts only if a pod could run on it now."""

@@ -63,11 +63,19 @@ def device_kinds(gpu: Gpu, target: Target, as_counted: bool = False) -> Iterator
     wanted = target.at(gpu.address) or held_by(gpu)
     if isinstance(gpu, AmdGpu) and isinstance(wanted, AmdTarget):
         number = gpu.partitions if as_counted else gpu.partitions_in(wanted.compute)
-        yield from [f"{wanted.compute}_{wanted.memory}".lower()] * number
+        yield from [amd_kind(wanted.compute, wanted.memory)] * number
     elif isinstance(wanted, MigTarget) and wanted.enabled:
         for each in wanted.instances or ():
             for width in each.compute:
                 split = "" if each.profile.startswith(f"{width}g") else f"{width}c."
-                yield f"mig-{split}{each.profile.replace('+', '.')}"
+                yield mig_kind(split + each.profile)
     else:
         yield _WHOLE
+
+
+def mig_kind(instance: str) -> str:
+    return f"mig-{instance.replace('+', '.')}"
+
+
+def amd_kind(compute: str, memory: str) -> str:
+    return f"{compute}_{memory}".lower()
